@@ -1,0 +1,110 @@
+"""The exact logs behind a rounded draw.
+
+A fraction that rounds to 1, or a weight that underflows, no longer says what was drawn. So a draw
+carries its logs as an attribute: they are freed with it, and any other tensor (a copy, a slice, a
+detached or unpickled one) is without them and is scored as the numbers it holds.
+
+Gradients still pass through the draw itself wherever they can be represented there, so that hooks
+on it and `autograd.grad(log_prob, draw)` work as they do with torch's distributions.
+"""
+
+import math
+from collections import OrderedDict
+
+import torch
+from torch import Tensor
+
+import sbnp_fast as sf
+
+from .._arguments import LogPair, compute_dtype
+from ..reference.sticks import _log_sticks_left as log_sticks_left
+
+
+class _Record:
+    """A draw's logs, and what it takes to notice that the draw has since been edited."""
+
+    def __init__(self, draw: Tensor, logs: tuple[Tensor, ...]) -> None:
+        self.logs = logs
+        self.version = _version(draw)
+        # Versions miss edits through `.data` or NumPy, and compiled or inference code has none.
+        self.values = draw.detach().clone()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Pickles as an empty dict, of the kind that `torch.load` accepts by default."""
+        return OrderedDict, ()
+
+    def unedited(self, draw: Tensor) -> Tensor:
+        """A 0-dimensional flag, left on the device so that nothing waits for it."""
+        return ((draw == self.values) | self.values.isnan()).all()
+
+
+def _version(draw: Tensor) -> int | None:
+    return None if torch.compiler.is_compiling() or draw.is_inference() else draw._version
+
+
+def _record(value: Tensor, attribute: str) -> _Record | None:
+    record = getattr(value, attribute, None)
+    if not isinstance(record, _Record) or value.shape != record.values.shape:
+        return None
+    if record.version is not None and _version(value) not in (None, record.version):
+        return None
+    # After `requires_grad_()` or `detach_()` the draw is no longer on the graph that its logs are.
+    if value.requires_grad != record.logs[0].requires_grad:
+        return None
+    return None if value.requires_grad and value.is_leaf else record
+
+
+def _least_differentiable(dtype: torch.dtype) -> float:
+    """Down to here 1/x² is finite with room to spare, so two derivatives can pass through x."""
+    return torch.finfo(dtype).tiny ** 0.4
+
+
+def remember_fractions(v: Tensor, logs: LogPair) -> Tensor:
+    v._fraction_record = _Record(v, logs)  # type: ignore[attr-defined]
+    return v
+
+
+def remember_weights(weights: Tensor, source: LogPair | tuple[Tensor]) -> Tensor:
+    """`source` is the fractions' pair of logs, or the logits of `StickBreakingTransform`."""
+    weights._weight_record = _Record(weights, source)  # type: ignore[attr-defined]
+    return weights
+
+
+def exact_fractions(v: Tensor) -> LogPair | None:
+    """log v and log(1 - v) of a draw, or None for any other tensor."""
+    record = _record(v, "_fraction_record")
+    if record is None:
+        return None
+    logs, unedited = torch.stack(record.logs), record.unedited(v)
+    wide = v.to(logs.dtype)
+    if v.requires_grad:
+        # log(v + step) = log v + log1p(step / v), at a step of zero that carries v's gradient.
+        fixed, step = logs.detach(), wide - wide.detach()
+        limit = math.log(_least_differentiable(v.dtype))
+        steps = torch.stack((step, -step)) * (-fixed.clamp(min=limit)).exp()
+        logs = torch.where(fixed.amin(0) > limit, fixed + steps.log1p(), logs)
+    edited = torch.where(unedited, 0.5, wide)
+    logs = torch.where(unedited, logs, torch.stack((edited.log(), (-edited).log1p())))
+    return logs[0], logs[1]
+
+
+def exact_logits(weights: Tensor, floor: float = 0.0) -> Tensor:
+    """`simplex_to_logits` in float32 or float64: exact for a draw, else of weights >= `floor`."""
+    record = _record(weights, "_weight_record")
+    wide = weights.to(compute_dtype(weights.dtype)) if weights.is_floating_point() else weights
+    if floor:
+        wide = torch.where(wide == 0, floor, wide)
+    if record is None:
+        return sf.simplex_to_logits(wide)
+    logits, unedited = record.logs[0].to(wide.dtype), record.unedited(weights)
+    if len(record.logs) == 2:
+        logits = logits - record.logs[1] + log_sticks_left(logits)
+    limit = _least_differentiable(weights.dtype)
+    negligible = limit * torch.finfo(wide.dtype).eps
+    rounded = sf.simplex_to_logits(torch.where(unedited & (wide < negligible), negligible, wide))
+    if weights.requires_grad:
+        # A logit compares a weight with the sum of the later ones, which is at least the next.
+        large = wide > limit
+        through_weights = logits.detach() + (rounded - rounded.detach())
+        logits = torch.where(large[..., :-1] & large[..., 1:], through_weights, logits)
+    return torch.where(unedited, logits, rounded)

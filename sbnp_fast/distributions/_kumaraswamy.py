@@ -1,0 +1,123 @@
+"""The Kumaraswamy distribution."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+from torch.distributions.utils import lazy_property
+
+import sbnp_fast as sf
+
+from .._arguments import Parameter, compute_dtype, result_type, sample_sizes
+from ..reference.operands import round_fraction
+from . import _formulas
+from ._draws import exact_fractions, remember_fractions
+from ._parameters import as_value, broadcast_parameters
+
+
+class Kumaraswamy(torch.distributions.Kumaraswamy):
+    """Density a b x^(a-1) (1 - x^a)^(b-1) on (0, 1), with a = concentration1, b = concentration0.
+
+    A drop-in for torch's, with the same draws for the same seed. Draws stay strictly inside (0, 1)
+    and are scored from their exact logs, and every method holds for a and b from 1e-6 to 1e8.
+    """
+
+    def __init__(
+        self,
+        concentration1: Parameter,
+        concentration0: Parameter,
+        validate_args: bool | None = None,
+    ) -> None:
+        self.concentration1, self.concentration0 = broadcast_parameters(
+            concentration1=concentration1, concentration0=concentration0
+        )
+        Distribution.__init__(self, self.concentration1.shape, validate_args=validate_args)
+
+    def expand(
+        self, batch_shape: Sequence[int], _instance: "Kumaraswamy | None" = None
+    ) -> "Kumaraswamy":
+        new = self._get_checked_instance(Kumaraswamy, _instance)
+        a, b = self.concentration1.expand(batch_shape), self.concentration0.expand(batch_shape)
+        Kumaraswamy.__init__(new, a, b, validate_args=False)
+        new._validate_args = self._validate_args
+        return new
+
+    # torch builds these two in its constructor, at several times the cost of a draw.
+    @lazy_property
+    def base_dist(self) -> Distribution:  # type: ignore[override]
+        return self._as_torch().base_dist
+
+    @lazy_property
+    def transforms(self) -> list[torch.distributions.Transform]:  # type: ignore[override]
+        return self._as_torch().transforms
+
+    def _as_torch(self) -> torch.distributions.Kumaraswamy:
+        return torch.distributions.Kumaraswamy(
+            self.concentration1, self.concentration0, self._validate_args
+        )
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        a, b = self.concentration1, self.concentration0
+        sample_shape = sample_sizes(sample_shape)
+        # Half-precision noise would be a grid of a few hundred points, zero among them.
+        u = torch.rand(sample_shape + a.shape, dtype=compute_dtype(a.dtype), device=a.device)
+        v = sf.kumaraswamy_rsample(a, b, sample_shape, u=u)
+        if v.dtype != a.dtype:
+            v = round_fraction(v, self._result_dtype(a))
+        return remember_fractions(v, sf.kumaraswamy_rsample_log(a, b, sample_shape, u=u))
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        with torch.no_grad():
+            return self.rsample(sample_shape)
+
+    def log_prob(self, value: Parameter) -> Tensor:
+        a, b, value = self.concentration1, self.concentration0, self._checked(value)
+        logs = exact_fractions(value)
+        if logs is None:
+            return sf.kumaraswamy_log_prob(value, a, b)
+        return sf.kumaraswamy_log_prob(logs, a, b).to(self._result_dtype(value))
+
+    def cdf(self, value: Parameter) -> Tensor:
+        a, b, value = self.concentration1, self.concentration0, self._checked(value)
+        logs = exact_fractions(value)
+        p = _formulas.cdf(value, a, b) if logs is None else _formulas.cdf_of_logs(logs, a, b)
+        return p.to(a.device, self._result_dtype(value))
+
+    def icdf(self, value: Parameter) -> Tensor:
+        a, b, value = self.concentration1, self.concentration0, self._checked(value)
+        return _formulas.icdf(value, a, b).to(a.device, self._result_dtype(value))
+
+    @property
+    def mean(self) -> Tensor:
+        a, b = self.concentration1, self.concentration0
+        return _formulas.log_mean(a, b).exp().to(a)
+
+    @property
+    def variance(self) -> Tensor:
+        a, b = self.concentration1, self.concentration0
+        return _formulas.log_variance(a, b).exp().to(a)
+
+    @property
+    def stddev(self) -> Tensor:
+        """Not the root of `variance`, which underflows first and then has no gradient."""
+        a, b = self.concentration1, self.concentration0
+        return (_formulas.log_variance(a, b) / 2).exp().to(a)
+
+    @property
+    def mode(self) -> Tensor:
+        """Where the density is greatest: the steeper end if U-shaped, and 1/2 if uniform."""
+        a, b = self.concentration1, self.concentration0
+        return _formulas.mode(a, b).to(a)
+
+    def entropy(self) -> Tensor:
+        return -sf.kl_kumaraswamy_beta(self.concentration1, self.concentration0, 1.0, 1.0)
+
+    def _checked(self, value: Parameter) -> Tensor:
+        value = as_value(value, self.concentration1)
+        if self._validate_args:
+            self._validate_sample(value)
+        return value
+
+    def _result_dtype(self, value: Tensor) -> torch.dtype:
+        return result_type({"value": value, "concentration1": self.concentration1})[0]

@@ -1,0 +1,157 @@
+"""Distributions over the K + 1 weights that K Kumaraswamy fractions break a stick into."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, constraints
+from torch.nn.functional import logsigmoid
+
+import sbnp_fast as sf
+
+from .._arguments import Parameter, compute_dtype, floating_tensor, is_integer, result_type
+from ..reference.special import log1mexp
+from ..reference.sticks import log_weights, require_axis
+from . import _formulas
+from ._draws import exact_logits, log_sticks_left, remember_weights
+from ._parameters import broadcast_parameters
+
+
+class StickWeights(Distribution):
+    """What `GEM` and `KumaraswamyStickBreaking` share. Densities are of the first K weights."""
+
+    support = constraints.simplex
+    has_rsample = True
+
+    def _fractions(self) -> tuple[Tensor, Tensor]:
+        """The fractions' Kumaraswamy parameters, each of shape `batch_shape + (K,)`."""
+        raise NotImplementedError
+
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        a, b = self._fractions()
+        wide = compute_dtype(b.dtype)
+        logs = sf.kumaraswamy_rsample_log(a.to(wide), b.to(wide), sample_shape)
+        weights = sf.stick_breaking(logs)
+        if wide != b.dtype:
+            weights = weights.to(result_type({"b": b})[0])
+        return remember_weights(weights, logs)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        a, b = self._fractions()
+        self._check_weights(value)
+        # A weight of zero has underflowed: two in a row would leave a fraction undefined.
+        logits = exact_logits(value, floor=torch.finfo(compute_dtype(value.dtype)).tiny)
+        log_odds = logits - log_sticks_left(logits)
+        log_v, log1m_v = logsigmoid(log_odds), logsigmoid(-log_odds)
+        # Each later one of the first K weights is scaled by 1 - v.
+        log_det = (_sticks_left(log1m_v) - 1) * log1m_v
+        log_prob = (sf.kumaraswamy_log_prob((log_v, log1m_v), a, b) - log_det).sum(-1)
+        return log_prob.to(result_type({"value": value, "b": b})[0])
+
+    def entropy(self) -> Tensor:
+        # Fractions from Beta(1, K), ..., Beta(1, 1) make the weights uniform, of density K!.
+        a, b = self._fractions()
+        left = _sticks_left(b)
+        entropy = -(sf.kl_kumaraswamy_beta(a, b, 1.0, left) + left.log()).sum(-1)
+        return entropy.to(b.dtype)
+
+    @property
+    def mean(self) -> Tensor:
+        a, b = self._fractions()
+        log_v = _formulas.log_mean(a, b)
+        return log_weights(log_v, log1mexp(log_v)).exp().to(b)
+
+    @property
+    def variance(self) -> Tensor:
+        return (2 * self._log_stddev()).exp().to(self._fractions()[1])
+
+    @property
+    def stddev(self) -> Tensor:
+        return self._log_stddev().exp().to(self._fractions()[1])
+
+    def _log_stddev(self) -> Tensor:
+        """A weight is a product of independent factors, so their E[x²] / E[x]² multiply."""
+        a, b = self._fractions()
+        log_v, log_variance = _formulas.log_mean(a, b), _formulas.log_variance(a, b)
+        log1m_v = log1mexp(log_v)
+        log_ratio = log_weights(
+            -logsigmoid(2 * log_v - log_variance), -logsigmoid(2 * log1m_v - log_variance)
+        )
+        return log_weights(log_v, log1m_v) + (log_ratio + log1mexp(-log_ratio)) / 2
+
+    def _check_weights(self, value: Tensor) -> None:
+        floating_tensor("value", value)
+        if value.shape[-1:] != self.event_shape:
+            raise ValueError(
+                f"value must have {self.event_shape[0]} weights on its last axis, "
+                f"got shape {list(value.shape)}"
+            )
+        if self._validate_args:
+            # torch's fixed 1e-6 would turn away true draws in half precision or of many sticks.
+            wide = compute_dtype(value.dtype)
+            slack = 1e-6 + torch.finfo(value.dtype).eps + value.shape[-1] * torch.finfo(wide).eps
+            total = value.sum(-1, dtype=wide)
+            if not torch._is_all_true((value >= 0).all(-1) & ((total - 1).abs() <= slack)):
+                raise ValueError(
+                    "value must be non-negative and sum to 1 on its last axis, got a least weight "
+                    f"of {value.min():.6g} and sums from {total.min():.9g} to {total.max():.9g}"
+                )
+
+
+def _sticks_left(like: Tensor) -> Tensor:
+    return torch.arange(like.shape[-1], 0, -1, dtype=compute_dtype(like.dtype), device=like.device)
+
+
+class KumaraswamyStickBreaking(StickWeights):
+    """K + 1 weights from fractions v_k ~ Kumaraswamy(a_k, b_k), with K the last axis of a and b."""
+
+    arg_constraints = {  # noqa: RUF012
+        "a": constraints.independent(constraints.positive, 1),
+        "b": constraints.independent(constraints.positive, 1),
+    }
+
+    def __init__(self, a: Parameter, b: Parameter, validate_args: bool | None = None) -> None:
+        self.a, self.b = broadcast_parameters(a=a, b=b)
+        require_axis("a or b", self.a)
+        shape = self.a.shape
+        super().__init__(shape[:-1], torch.Size((shape[-1] + 1,)), validate_args)
+
+    def expand(
+        self, batch_shape: Sequence[int], _instance: "KumaraswamyStickBreaking | None" = None
+    ) -> "KumaraswamyStickBreaking":
+        new = self._get_checked_instance(KumaraswamyStickBreaking, _instance)
+        a, b = self.a.expand(*batch_shape, -1), self.b.expand(*batch_shape, -1)
+        KumaraswamyStickBreaking.__init__(new, a, b, validate_args=False)
+        new._validate_args = self._validate_args
+        return new
+
+    def _fractions(self) -> tuple[Tensor, Tensor]:
+        return self.a, self.b
+
+
+class GEM(StickWeights):
+    """A Dirichlet process's weights, cut off after `sticks` fractions v_k ~ Beta(1, concentration).
+
+    There are `sticks + 1` weights, the last being what remains.
+    """
+
+    arg_constraints = {"concentration": constraints.positive}  # noqa: RUF012
+
+    def __init__(
+        self, concentration: Parameter, sticks: int, validate_args: bool | None = None
+    ) -> None:
+        if not is_integer(sticks) or sticks < 0:
+            raise ValueError(f"sticks must be a non-negative integer, got {sticks!r}")
+        (self.concentration,) = broadcast_parameters(concentration=concentration)
+        self.sticks = sticks
+        super().__init__(self.concentration.shape, torch.Size((sticks + 1,)), validate_args)
+
+    def expand(self, batch_shape: Sequence[int], _instance: "GEM | None" = None) -> "GEM":
+        new = self._get_checked_instance(GEM, _instance)
+        GEM.__init__(new, self.concentration.expand(batch_shape), self.sticks, validate_args=False)
+        new._validate_args = self._validate_args
+        return new
+
+    def _fractions(self) -> tuple[Tensor, Tensor]:
+        b = self.concentration[..., None].expand(*self.batch_shape, self.sticks)
+        return b.new_ones(()).expand_as(b), b
