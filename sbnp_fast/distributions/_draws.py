@@ -23,11 +23,11 @@ from ..reference.sticks import _log_sticks_left as log_sticks_left
 class _Record:
     """A draw's logs, and what it takes to notice that the draw has since been edited."""
 
-    def __init__(self, draw: Tensor, logs: tuple[Tensor, ...]) -> None:
+    def __init__(self, draw: Tensor, values: Tensor, logs: tuple[Tensor, ...]) -> None:
         self.logs = logs
         self.version = _version(draw)
         # Versions miss edits through `.data` or NumPy, and compiled or inference code has none.
-        self.values = draw.detach().clone()
+        self.values = values.detach()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """Pickles as an empty dict, of the kind that `torch.load` accepts by default."""
@@ -60,14 +60,17 @@ def _least_differentiable(dtype: torch.dtype) -> float:
 
 
 def remember_fractions(v: Tensor, logs: LogPair) -> Tensor:
-    v._fraction_record = _Record(v, logs)  # type: ignore[attr-defined]
-    return v
+    """A copy of v that carries its logs."""
+    draw = v.clone()
+    draw._fraction_record = _Record(draw, v, logs)  # type: ignore[attr-defined]
+    return draw
 
 
 def remember_weights(weights: Tensor, source: LogPair | tuple[Tensor]) -> Tensor:
-    """`source` is the fractions' pair of logs, or the logits of `StickBreakingTransform`."""
-    weights._weight_record = _Record(weights, source)  # type: ignore[attr-defined]
-    return weights
+    """A copy of the weights that carries their fractions' logs, or the transform's logits."""
+    draw = weights.clone()
+    draw._weight_record = _Record(draw, weights, source)  # type: ignore[attr-defined]
+    return draw
 
 
 def exact_fractions(v: Tensor) -> LogPair | None:
@@ -89,7 +92,7 @@ def exact_fractions(v: Tensor) -> LogPair | None:
 
 
 def exact_logits(weights: Tensor, floor: float = 0.0) -> Tensor:
-    """`simplex_to_logits` in float32 or float64: exact for a draw, else of weights >= `floor`."""
+    """`simplex_to_logits` in float32 or float64, exact for a draw. `floor` stands in for zeros."""
     record = _record(weights, "_weight_record")
     wide = weights.to(compute_dtype(weights.dtype)) if weights.is_floating_point() else weights
     if floor:

@@ -1,6 +1,6 @@
 """Kumaraswamy's moments, mode and quantiles, which have no kernel.
 
-They are worked in float64: the variance cancels as a/ε, and powers leave float32's range.
+They are worked in float64, since their powers and logs leave float32's range and precision.
 """
 
 import math
@@ -11,7 +11,10 @@ from torch import Tensor
 from .._arguments import LogPair
 from ..reference.kumaraswamy import log_fractions
 from ..reference.operands import positive
-from ..reference.special import log1mexp, log_moment
+from ..reference.special import _BERNOULLI, log1mexp, log_moment
+
+# trigamma(x) ~ 1/x + 1/(2 x²) + Σ B_2j / x^(2j + 1), as (power, coefficient)
+_TRIGAMMA_SERIES = ((1, 1.0), (2, 0.5), *((2 * j + 3, c) for j, c in enumerate(_BERNOULLI)))
 
 
 def _double(x: Tensor) -> Tensor:
@@ -27,26 +30,42 @@ def log_mean(a: Tensor, b: Tensor) -> Tensor:
     return log_moment(1 / a, b)
 
 
+def _narrow_log_ratio(z: Tensor, b: Tensor) -> Tensor:
+    """log(E[v²] / E[v]²) for small z = 1/a, where the two logs agree to first order.
+
+    The ratio of gamma functions is a product over k. From k = 10 on, the logs of its factors sum to
+    a second difference of lgamma, which two values of trigamma give to within 1e-12 for z < 0.05.
+    """
+    z, b = z[..., None], b[..., None]
+    k = torch.arange(1, 10, dtype=z.dtype, device=z.device)
+    head = (z * z * b * (2 * k + 2 * z + b) / (k * (k + 2 * z) * (k + b + z) ** 2)).log1p()
+    x = 10 + torch.cat((z - z / math.sqrt(6), z + z / math.sqrt(6)), -1)
+    growth = (b / x).log1p()
+    drop = sum(-c / x**power * (-power * growth).expm1() for power, c in _TRIGAMMA_SERIES)
+    return head.sum(-1) + (z * z * drop).mean(-1)
+
+
 def log_variance(a: Tensor, b: Tensor) -> Tensor:
-    log_square = log_mean(_double(a) / 2, b)
-    return log_square + log1mexp(2 * log_mean(a, b) - log_square)
+    a, b = _parameters(a, b)
+    z, narrow = 1 / a, a > 20
+    log_square = log_moment(2 * z, b)
+    log_ratio = torch.where(narrow, _narrow_log_ratio(z, b), log_square - 2 * log_moment(z, b))
+    return log_square + log1mexp(-log_ratio)
 
 
 def mode(a: Tensor, b: Tensor) -> Tensor:
     a, b = _parameters(a, b)
     inside = (a > 1) & (b >= 1)
-    # ((a - 1) / (a b - 1))^(1/a)
-    peak = (
-        -(a * torch.where(inside, b - 1, 0.0) / torch.where(inside, a - 1, 1.0)).log1p() / a
-    ).exp()
+    excess = a * torch.where(inside, b - 1, 0.0) / torch.where(inside, a - 1, 1.0)
+    peak = (-excess.log1p() / a).exp()  # ((a - 1) / (a b - 1))^(1/a)
     end = torch.where((a == 1) & (b == 1), 0.5, (a > b).to(a.dtype))
-    return torch.where(inside | peak.isnan() | b.isnan(), peak + 0 * b, end)
+    return torch.where((a * b).isnan(), math.nan, torch.where(inside, peak, end))
 
 
 def _with_ends(x: Tensor, inside: Tensor, slope_at_0: Tensor, slope_at_1: Tensor) -> Tensor:
     """A map of [0, 1] onto itself, from its values inside and its slopes at the ends."""
     at_end = torch.where(x == 0, x * slope_at_0, 1 + (x - 1) * slope_at_1)
-    return torch.where((x == 0) | (x == 1), at_end + 0 * inside, inside)
+    return torch.where(((x == 0) | (x == 1)) & ~inside.isnan(), at_end, inside)
 
 
 def _off_ends(x: Tensor) -> Tensor:

@@ -37,4 +37,4 @@ def _weights_weights(p: StickWeights, q: StickWeights) -> Tensor:
             "p and q must have the same number of sticks, "
             f"got {p.event_shape[0] - 1} and {q.event_shape[0] - 1}"
         )
-    return sf.kl_kumaraswamy(*p._fractions(), *q._fractions()).sum(-1)
+    return sf.kl_kumaraswamy(*p._fractions(), *q._prior()).sum(-1)

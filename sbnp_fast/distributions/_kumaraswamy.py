@@ -45,11 +45,11 @@ class Kumaraswamy(torch.distributions.Kumaraswamy):
 
     # torch builds these two in its constructor, at several times the cost of a draw.
     @lazy_property
-    def base_dist(self) -> Distribution:  # type: ignore[override]
+    def base_dist(self) -> Distribution:
         return self._as_torch().base_dist
 
     @lazy_property
-    def transforms(self) -> list[torch.distributions.Transform]:  # type: ignore[override]
+    def transforms(self) -> list[torch.distributions.Transform]:
         return self._as_torch().transforms
 
     def _as_torch(self) -> torch.distributions.Kumaraswamy:

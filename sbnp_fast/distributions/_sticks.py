@@ -27,6 +27,10 @@ class StickWeights(Distribution):
         """The fractions' Kumaraswamy parameters, each of shape `batch_shape + (K,)`."""
         raise NotImplementedError
 
+    def _prior(self) -> tuple[Parameter, Tensor]:
+        """The same parameters, for broadcasting against another distribution's or its draws."""
+        return self._fractions()
+
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         a, b = self._fractions()
         wide = compute_dtype(b.dtype)
@@ -37,7 +41,7 @@ class StickWeights(Distribution):
         return remember_weights(weights, logs)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        a, b = self._fractions()
+        a, b = self._prior()
         self._check_weights(value)
         # A weight of zero has underflowed: two in a row would leave a fraction undefined.
         logits = exact_logits(value, floor=torch.finfo(compute_dtype(value.dtype)).tiny)
@@ -76,7 +80,7 @@ class StickWeights(Distribution):
         log1m_v = log1mexp(log_v)
         log_ratio = log_weights(
             -logsigmoid(2 * log_v - log_variance), -logsigmoid(2 * log1m_v - log_variance)
-        )
+        ).clamp(min=torch.finfo(torch.float64).tiny)
         return log_weights(log_v, log1m_v) + (log_ratio + log1mexp(-log_ratio)) / 2
 
     def _check_weights(self, value: Tensor) -> None:
@@ -105,10 +109,7 @@ def _sticks_left(like: Tensor) -> Tensor:
 class KumaraswamyStickBreaking(StickWeights):
     """K + 1 weights from fractions v_k ~ Kumaraswamy(a_k, b_k), with K the last axis of a and b."""
 
-    arg_constraints = {  # noqa: RUF012
-        "a": constraints.independent(constraints.positive, 1),
-        "b": constraints.independent(constraints.positive, 1),
-    }
+    arg_constraints = {"a": constraints.positive, "b": constraints.positive}  # noqa: RUF012
 
     def __init__(self, a: Parameter, b: Parameter, validate_args: bool | None = None) -> None:
         self.a, self.b = broadcast_parameters(a=a, b=b)
@@ -155,3 +156,7 @@ class GEM(StickWeights):
     def _fractions(self) -> tuple[Tensor, Tensor]:
         b = self.concentration[..., None].expand(*self.batch_shape, self.sticks)
         return b.new_ones(()).expand_as(b), b
+
+    def _prior(self) -> tuple[Parameter, Tensor]:
+        # A single concentration stays 0-dimensional, so that it suits any device and dtype.
+        return 1.0, self.concentration[..., None] if self.batch_shape else self.concentration
