@@ -1,0 +1,183 @@
+// Packs of this build's widest registers, and all that depends on the instruction set.
+#pragma once
+
+#include <utility>
+
+#ifdef __SSE2__
+#include <immintrin.h>
+#endif
+
+#include "math/philox.h"
+#include "math/scan.h"
+#include "math/series.h"
+
+namespace sbnp {
+
+#if defined(__AVX512F__)
+constexpr int kRegisterBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kRegisterBytes = 32;
+#else
+constexpr int kRegisterBytes = 16;
+#endif
+
+template <class T, int Width>
+struct Register {
+  typedef T type __attribute__((vector_size(Width * sizeof(T))));
+};
+
+template <class T, int... I>
+using NativePack = Pack<T, kRegisterBytes / sizeof(T), I...>;
+
+template <class T, int... I>
+NativePack<T, I...> pack_type(std::integer_sequence<int, I...>);
+
+template <class T, int Registers>
+using CpuPack = decltype(pack_type<T>(std::make_integer_sequence<int, Registers>()));
+
+template <class V>
+SBNP_INLINE V load(const typename V::Scalar* from) {
+  V x;
+  SBNP_UNROLL
+  for (int i = 0; i < V::kParts; ++i) {
+    typename V::Part part;
+    memcpy(&part, from + i * (sizeof part / sizeof *from), sizeof part);
+    x.part[i] = part;
+  }
+  return x;
+}
+
+template <class V>
+SBNP_INLINE void store(V x, typename V::Scalar* to) {
+  SBNP_UNROLL
+  for (int i = 0; i < V::kParts; ++i) {
+    const typename V::Part part = x.part[i];
+    memcpy(to + i * (sizeof part / sizeof *to), &part, sizeof part);
+  }
+}
+
+// Lane j of the result is lane Pick(j) of x followed by y.
+template <auto Pick, class R, int... J>
+SBNP_INLINE R shuffle(R x, R y, std::integer_sequence<int, J...>) {
+#ifdef __clang__
+  return __builtin_shufflevector(x, y, Pick(J)...);
+#else
+  return __builtin_shuffle(x, y, decltype(x < y){Pick(J)...});
+#endif
+}
+
+template <auto Pick, class R>
+SBNP_INLINE R shuffle(R x, R y) {
+  return shuffle<Pick>(x, y, std::make_integer_sequence<int, sizeof x / sizeof x[0]>());
+}
+
+template <class T, int Width, int... I>
+struct Lanes<Pack<T, Width, I...>> {
+  using V = Pack<T, Width, I...>;
+  static constexpr int kCount = V::kSize, kParts = V::kParts;
+
+  static SBNP_INLINE V index() {
+    return {typename V::FromParts{},
+            (iota(std::make_integer_sequence<int, Width>()) + T(I * Width))...};
+  }
+
+  // Lane j gets lane j - Step. What enters at the edge is unspecified.
+  template <int Step>
+  static SBNP_INLINE V shift(V x) {
+    constexpr int kWhole = (kCount - Step) / Width, kRest = (kCount - Step) % Width;
+    return {typename V::FromParts{}, shuffle<from<kRest>>(x.part[(I + kWhole) % kParts],
+                                                          x.part[(I + kWhole + 1) % kParts])...};
+  }
+
+  template <int Lane>
+  static SBNP_INLINE V spread(V x) {
+    const auto part = shuffle<only<Lane % Width>>(x.part[Lane / Width], x.part[Lane / Width]);
+    return {typename V::FromParts{}, ((void)I, part)...};
+  }
+
+ private:
+  template <int First>
+  static constexpr int from(int j) {
+    return First + j;
+  }
+  template <int Lane>
+  static constexpr int only(int) {
+    return Lane;
+  }
+  template <int... J>
+  static SBNP_INLINE typename V::Part iota(std::integer_sequence<int, J...>) {
+    return typename V::Part{T(J)...};
+  }
+};
+
+template <class R, int... I>
+SBNP_INLINE bool any(Mask<R, I...> flags) {
+  const R merged = (flags.part[I] | ...);
+#if defined(__AVX512F__)
+  return _mm512_test_epi32_mask(__m512i(merged), __m512i(merged));
+#elif defined(__AVX2__)
+  return _mm256_movemask_epi8(__m256i(merged));
+#else
+  const auto halves = Register<uint64_t, 2>::type(merged);
+  return halves[0] | halves[1];
+#endif
+}
+
+#ifdef __AVX512F__
+// These are single instructions here.
+template <int... I>
+SBNP_INLINE Pack<float, 16, I...> scale(Pack<float, 16, I...> x, Pack<float, 16, I...> n) {
+  return {{}, _mm512_scalef_ps(x.part[I], n.part[I])...};
+}
+
+template <int... I>
+SBNP_INLINE Pack<double, 8, I...> scale(Pack<double, 8, I...> x, Pack<double, 8, I...> n) {
+  return {{}, _mm512_scalef_pd(x.part[I], n.part[I])...};
+}
+
+template <int... I>
+SBNP_INLINE Wide<Pack<float, 16, I...>> split(Pack<float, 16, I...> x) {
+  return {{{}, _mm512_getmant_ps(x.part[I], _MM_MANT_NORM_1_2, _MM_MANT_SIGN_src)...},
+          {{}, _mm512_getexp_ps(x.part[I])...}};
+}
+
+template <int... I>
+SBNP_INLINE Wide<Pack<double, 8, I...>> split(Pack<double, 8, I...> x) {
+  return {{{}, _mm512_getmant_pd(x.part[I], _MM_MANT_NORM_1_2, _MM_MANT_SIGN_src)...},
+          {{}, _mm512_getexp_pd(x.part[I])...}};
+}
+#endif
+
+using WordRegister = Register<uint32_t, kRegisterBytes / 4>::type;
+using PairRegister = Register<uint64_t, kRegisterBytes / 8>::type;
+
+// The even words times a factor. Compilers do not find the one instruction that does it.
+SBNP_INLINE WordRegister multiply_even(WordRegister x, uint32_t factor) {
+#if defined(__AVX512F__)
+  return WordRegister(_mm512_mul_epu32(__m512i(x), _mm512_set1_epi64(factor)));
+#elif defined(__AVX2__)
+  return WordRegister(_mm256_mul_epu32(__m256i(x), _mm256_set1_epi64x(factor)));
+#elif defined(__SSE2__)
+  return WordRegister(_mm_mul_epu32(__m128i(x), _mm_set1_epi64x(factor)));
+#else
+  return WordRegister((PairRegister(x) & 0xFFFFFFFF) * factor);
+#endif
+}
+
+// Word `Half` of each 64-bit product, from the even and the odd products in turn.
+template <int Half>
+constexpr int product_word(int j) {
+  return j / 2 * 2 + Half + j % 2 * (kRegisterBytes / 4);
+}
+
+template <int Width, int... I>
+SBNP_INLINE Product64<Pack<uint32_t, Width, I...>> multiply_wide(Pack<uint32_t, Width, I...> x,
+                                                                 uint32_t factor) {
+  const WordRegister even[] = {multiply_even(x.part[I], factor)...};
+  const WordRegister odd[] = {
+      multiply_even(WordRegister(PairRegister(x.part[I]) >> 32), factor)...};
+  return {{{}, shuffle<product_word<1>>(even[I], odd[I])...},
+          {{}, shuffle<product_word<0>>(even[I], odd[I])...}};
+}
+
+}  // namespace sbnp

@@ -1,0 +1,73 @@
+// One CPU thread's view of a tile: in place where a tensor is dense, and through buffers otherwise.
+#pragma once
+
+#include <vector>
+
+#include "cpu/simd.h"
+#include "cpu/transfer.h"
+
+namespace sbnp {
+
+#ifndef SBNP_REGISTERS
+#define SBNP_REGISTERS 2
+#endif
+
+template <class T>
+class CpuWorker {
+ public:
+  using V = CpuPack<T, SBNP_REGISTERS>;
+  // 4 KiB for each operand keeps a tile in the first-level cache.
+  static constexpr int kLanes = V::kSize, kCapacity = 4096 / sizeof(T), kPacks = kCapacity / kLanes;
+
+  // The worker may write past a tile, but not past element `limit`, where another's share begins.
+  CpuWorker(const Task& task, const Tiling& tiling, int reads, int writes, bool scans,
+            int64_t limit, int64_t checkpoints);
+
+  void begin(const Tile& tile);
+  void end(const Tile& tile);
+
+  template <int N>
+  SBNP_INLINE void read(int pack, V (&in)[N]) const {
+    SBNP_UNROLL
+    for (int i = 0; i < N; ++i) in[i] = load<V>(sources_[i].at(pack));
+  }
+
+  template <int N>
+  SBNP_INLINE void write(int pack, const V (&out)[N]) const {
+    SBNP_UNROLL
+    for (int i = 0; i < N; ++i) store(out[i], targets_[i].at(pack));
+  }
+
+  SBNP_INLINE Place<V> place(int pack) const {
+    const V within = load<V>(positions_ + pack * kLanes);
+    return {within + before_, after_ - within, task_.layout.length, task_.layout.across, leading_};
+  }
+
+  SBNP_INLINE Checkpoint<V>& checkpoint(int64_t index) { return checkpoints_[index]; }
+
+ private:
+  template <class E>
+  struct Packs {
+    E* data;
+    int64_t pitch;  // 0 where every pack is the same, or is discarded
+    SBNP_INLINE E* at(int pack) const { return data + pack * pitch; }
+  };
+
+  Packs<T> in_place(const Operand& operand, const Tile& tile) const;
+  Buffer<T> buffer(T* data, const Tile& tile) const;
+
+  const Task& task_;
+  const int reads_, writes_;
+  const int64_t limit_;
+  Packs<const T> sources_[kMaxInputs];
+  Packs<T> targets_[kMaxOutputs];
+  T before_, after_;
+  bool leading_;
+  std::vector<Checkpoint<V>> checkpoints_;
+  // The odd sizes keep the buffers from aliasing each other in the cache.
+  alignas(64) T inputs_[kMaxInputs][kCapacity + 2 * kNoiseRun + kLanes];
+  alignas(64) T outputs_[kMaxOutputs][kCapacity + 3 * kLanes];
+  alignas(64) T positions_[kCapacity];
+};
+
+}  // namespace sbnp

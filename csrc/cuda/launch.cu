@@ -1,0 +1,52 @@
+// One kernel per pass: each warp takes units in turn. Nothing here waits for the device.
+#include <stdexcept>
+#include <string>
+
+#include "cuda/worker.h"
+
+namespace sbnp {
+namespace {
+
+constexpr int kWarpsPerBlock = 4;
+// Enough to fill any GPU several times over. It bounds the scratch memory for checkpoints.
+constexpr int64_t kMaxBlocks = 16384;
+
+template <class P, class T>
+__global__ void __launch_bounds__(kWarpsPerBlock* kWarp)
+    sweep_kernel(const __grid_constant__ Task task, const __grid_constant__ Tiling tiling,
+                 Checkpoint<Lane<T>>* checkpoints, int64_t checkpoints_per_warp) {
+  const int64_t warp = int64_t(blockIdx.x) * kWarpsPerBlock + threadIdx.x / kWarp;
+  if (checkpoints) checkpoints += warp * checkpoints_per_warp * kWarp + lane_number();
+  WarpWorker<P, T> worker(task, tiling, checkpoints);
+  Sweep<P, WarpWorker<P, T>> sweep(task, tiling, worker);
+  for (int64_t unit = warp; unit < tiling.units; unit += int64_t(gridDim.x) * kWarpsPerBlock) {
+    sweep.run(unit);
+  }
+}
+
+template <class P, class T>
+void run(const Task& task, const Runtime& runtime) {
+  using Saved = Checkpoint<Lane<T>>;
+  const Tiling tiling(task.layout, P::Kernel::kScans, kWarp, WarpWorker<P, T>::kPacks);
+  const int64_t warps = std::min(tiling.units, kMaxBlocks * kWarpsPerBlock);
+  const int64_t per_warp = checkpoints_per_band<P>(task, tiling);
+  void* scratch = per_warp ? runtime.scratch(warps * per_warp * kWarp * sizeof(Saved)) : nullptr;
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(unsigned(Tiling::ceil_div(warps, kWarpsPerBlock)));
+  config.blockDim = dim3(kWarpsPerBlock * kWarp);
+  config.stream = static_cast<cudaStream_t>(runtime.stream);
+  const cudaError_t status = cudaLaunchKernelEx(&config, sweep_kernel<P, T>, task, tiling,
+                                                static_cast<Saved*>(scratch), per_warp);
+  if (status != cudaSuccess) {
+    throw std::runtime_error(std::string("sbnp_fast could not launch a CUDA kernel: ") +
+                             cudaGetErrorString(status) +
+                             ". If it was built for another GPU or driver, reinstall it on this "
+                             "machine, or with this GPU in TORCH_CUDA_ARCH_LIST.");
+  }
+}
+
+}  // namespace
+
+SBNP_KERNELS(SBNP_DEFINE_LAUNCH)
+
+}  // namespace sbnp

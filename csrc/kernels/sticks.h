@@ -1,0 +1,132 @@
+// From fractions to stick weights.
+#pragma once
+
+#include "kernels/kernel.h"
+#include "math/kumaraswamy.h"
+
+namespace sbnp {
+
+// x, or `replacement` in the last element where that fraction is to be ignored.
+template <class V, class R>
+SBNP_INLINE V unless_replaced(const Options& options, const R& row, V x, V replacement) {
+  return options.last == Last::kReplace ? select(row.is_last(), replacement, x) : x;
+}
+
+struct Sticks : Scanning {
+  static constexpr int kInputs = 1, kOutputs = 2, kCost = 1;
+  template <class V>
+  using Outward = Product<V>;
+  template <class V>
+  using Inward = Affine<V>;
+
+  template <class V, class R>
+  static SBNP_INLINE void forward(const Options& options, const V* in, V* out, R& row) {
+    const V v = unless_replaced(options, row, in[0], V(1));
+    const auto remaining = row.outward({1 - v}, row.at);
+    out[0] = v * remaining.exclusive.value();
+    out[1] = remaining.inclusive.value();
+  }
+
+  template <class V, class R>
+  static SBNP_INLINE V prepare(const Options&, const V* in, const V*, R& row) {
+    return row.outward({1 - in[0]}, row.at).exclusive.value();
+  }
+
+  // d_k = P_k (g_k - R_{k+1}), where R_k = g_k v_k + (1 - v_k) R_{k+1} and R_{K+1} = g_{K+1}.
+  template <class V, class R>
+  static SBNP_INLINE void backward(const Options& options, V remaining, const V* in, const V* g,
+                                   V* d, R& row) {
+    const V v = unless_replaced(options, row, in[0], V(1)), end = row.only_last(g[1]);
+    const V later = row.inward({1 - v, g[0] * v + (1 - v) * end}, row.at).exclusive.value() + end;
+    d[0] = unless_replaced(options, row, remaining * (g[0] - later), V(0));
+  }
+};
+
+// The log of each element's weight and of what remains after it, or the cotangents of those.
+template <class V>
+struct LogWeights {
+  V own, remainder;
+};
+
+// Sticks in log space, where the product is a sum and the backward pass needs no affine scan.
+struct InLogs : Scanning {
+  template <class V, class R>
+  static SBNP_INLINE LogWeights<V> compose(const Options& options, LogFraction<V> v, R& row) {
+    const auto remaining = row.outward({v.log1m_v}, row.at);
+    return {unless_replaced(options, row, v.log_v, V(0)) + remaining.exclusive.value(),
+            remaining.inclusive.value()};
+  }
+
+  template <class V>
+  static SBNP_INLINE void emit(const Options& options, LogWeights<V> logs, V* out) {
+    out[0] = options.log ? logs.own : exp(logs.own);
+    out[1] = options.log ? logs.remainder : exp(logs.remainder);
+  }
+
+  template <class V, class R>
+  static SBNP_INLINE LogWeights<V> log_cotangent(const Options& options, LogFraction<V> v,
+                                                 const V* g, R& row) {
+    if (options.log) return {g[0], g[1]};
+    V weights[2];
+    emit(options, compose(options, v, row), weights);
+    return {chain(g[0], weights[0]), chain(g[1], weights[1])};
+  }
+
+  // log(1 - v_k) enters every later log-weight.
+  template <class V, class R>
+  static SBNP_INLINE LogFraction<V> pull_back(const Options& options, LogWeights<V> g, R& row) {
+    const V end = row.only_last(g.remainder);
+    return {unless_replaced(options, row, g.own, V(0)),
+            row.inward({g.own + end}, row.at).exclusive.value() + end};
+  }
+};
+
+// Log-weights from plain fractions.
+struct LogSticks : InLogs {
+  static constexpr int kInputs = 1, kOutputs = 2, kCost = 2;
+
+  template <class V, class R>
+  static SBNP_INLINE void forward(const Options& options, const V* in, V* out, R& row) {
+    const V v = in_unit_interval(in[0]);
+    const LogWeights<V> logs = compose<V>(options, {log(v), log1p(-v)}, row);
+    out[0] = logs.own;
+    out[1] = logs.remainder;
+  }
+
+  template <class V, class R>
+  static SBNP_INLINE LogWeights<V> prepare(const Options&, const V*, const V* g, R&) {
+    return {g[0], g[1]};
+  }
+
+  template <class V, class R>
+  static SBNP_INLINE void backward(const Options& options, LogWeights<V> saved, const V* in,
+                                   const V*, V* d, R& row) {
+    const V v = in_unit_interval(in[0]);
+    d[0] = dot(pull_back(options, saved, row), {1 / v, -1 / (1 - v)});
+  }
+};
+
+struct SticksOfPair : InLogs {
+  static constexpr int kInputs = 2, kOutputs = 2, kCost = 2;
+
+  template <class V, class R>
+  static SBNP_INLINE void forward(const Options& options, const V* in, V* out, R& row) {
+    emit(options, compose<V>(options, {in[0], in[1]}, row), out);
+  }
+
+  template <class V, class R>
+  static SBNP_INLINE LogWeights<V> prepare(const Options& options, const V* in, const V* g,
+                                           R& row) {
+    return log_cotangent<V>(options, {in[0], in[1]}, g, row);
+  }
+
+  template <class V, class R>
+  static SBNP_INLINE void backward(const Options& options, LogWeights<V> saved, const V*, const V*,
+                                   V* d, R& row) {
+    const LogFraction<V> cotangent = pull_back(options, saved, row);
+    d[0] = cotangent.log_v;
+    d[1] = cotangent.log1m_v;
+  }
+};
+
+}  // namespace sbnp

@@ -1,0 +1,133 @@
+// exp and log without branches, within 2 ulp over the whole range, subnormals included.
+#pragma once
+
+#include "math/pack.h"
+
+namespace sbnp {
+
+constexpr double kLn2 = 0.693147180559945309417;
+// The high part has 12 bits, so that its product with an exponent is exact.
+constexpr double kLn2High = 2839.0 / 4096, kLn2Low = 3.19461849453094172321e-5;
+
+// Adding this leaves a number's nearest integer in the low bits of the sum.
+template <class V>
+constexpr typename V::Scalar kRounder = 1.5 / Limits<V>::kEpsilon;
+
+template <class V>
+SBNP_INLINE V nearest_integer(V x) {
+  return (x + kRounder<V>)-kRounder<V>;
+}
+
+template <class V>
+SBNP_INLINE V magnitude(V x) {
+  return V::from_bits(x.bits() << 1 >> 1);
+}
+
+// x 2^n for a whole n of any size. Two steps, because 2^n alone may be out of range.
+template <class V>
+SBNP_INLINE V scale(V x, V n) {
+  using L = Limits<V>;
+  n = at_most(at_least(n, 2 - 2 * L::kBias), 2 * L::kBias - 2);
+  const V rounder = kRounder<V> + L::kBias;
+  const V first = n * 0.5 + rounder, second = (n - (first - rounder)) + rounder;
+  const V scaled = x * V::from_bits(first.bits() << L::kMantissaBits) *
+                   V::from_bits(second.bits() << L::kMantissaBits);
+  return select(n == n, scaled, n);
+}
+
+// mantissa 2^exponent, with the sign on the mantissa.
+template <class V>
+struct Wide {
+  V mantissa, exponent;
+};
+
+// |mantissa| is in [1, 2). The exponent of 0, infinity and NaN is -infinity, infinity and NaN.
+template <class V>
+SBNP_INLINE Wide<V> split(V x) {
+  using L = Limits<V>;
+  const V size = magnitude(x), infinity = L::kInfinity;
+  const auto subnormal = size < L::kLeastNormal;
+  const auto bits = select(subnormal, x * 0x1p64, x).bits(), field = bits & infinity.bits();
+  const V biased = V::from_bits((field >> L::kMantissaBits) | V(kRounder<V>).bits()) - kRounder<V>;
+  const V exponent = biased - select(subnormal, L::kBias + 64, V(L::kBias));
+  return {V::from_bits((bits ^ field) | V(1).bits()),
+          select(size < infinity, select(size == 0, -infinity, exponent), size)};
+}
+
+// e^x and 1 - e^x, each to its own relative precision.
+template <class V>
+struct Exponential {
+  V value, complement;
+};
+
+template <class V>
+SBNP_INLINE Exponential<V> exponential(V x) {
+  constexpr int kLimit = V::kDouble ? 800 : 120, kDegree = V::kDouble ? 13 : 7;
+  x = at_most(at_least(x, -kLimit), kLimit);
+  const V n = nearest_integer(x * (1 / kLn2)), r = (x - n * kLn2High) - n * kLn2Low;
+  // Taylor's series for e^r - 1, with |r| <= log(2) / 2.
+  double coefficient = V::kDouble ? 1 / 6227020800.0 : 1 / 5040.0;
+  V series = coefficient;
+  SBNP_UNROLL
+  for (int k = kDegree; k > 2; --k) series = series * r + (coefficient *= k);
+  series = series * (r * r) + r;
+  const V value = scale(series + 1, n);
+  return {value, select(n == 0, -series, 1 - value)};
+}
+
+template <class V>
+SBNP_INLINE V exp(V x) {
+  return exponential(x).value;
+}
+
+// log(1 + f) = 2 atanh(f / (2 + f)), for 1 + f within a factor of sqrt(2) of 1.
+template <class V>
+SBNP_INLINE V log1p_reduced(V f) {
+  constexpr int kTerms = V::kDouble ? 10 : 4;
+  const V s = f / (f + 2), square = s * s;
+  V series = 2.0 / (2 * kTerms + 1);
+  SBNP_UNROLL
+  for (int k = kTerms - 1; k > 0; --k) series = series * square + 2.0 / (2 * k + 1);
+  return f - s * (f - series * square);
+}
+
+// log x for x >= 0. Near 1 it reads `x_minus_1`, which the caller may know better than x.
+template <class V>
+SBNP_INLINE V log_given(V x, V x_minus_1) {
+  const Wide<V> parts = split(x);
+  const auto high = parts.mantissa > 1.41421356237309504880;
+  const V n = select(high, parts.exponent + 1, parts.exponent);
+  const V f = select(n == 0, x_minus_1, parts.mantissa * select(high, 0.5, V(1)) - 1);
+  return n * kLn2High + (n * kLn2Low + log1p_reduced(f));
+}
+
+template <class V>
+SBNP_INLINE V log(V x) {
+  return log_given(x, x - 1);
+}
+
+template <class V>
+SBNP_INLINE V log1p(V x) {
+  return log_given(x + 1, x);
+}
+
+// log(1 - e^x)
+template <class V>
+SBNP_INLINE V log_complement(Exponential<V> e) {
+  return log_given(e.complement, -e.value);
+}
+
+// x, or NaN where it is outside [0, 1].
+template <class V>
+SBNP_INLINE V in_unit_interval(V x) {
+  return select((x >= 0) & (x <= 1), x, Limits<V>::kNaN);
+}
+
+// A parameter from its value or its log, or NaN where it is not positive and finite.
+template <class V>
+SBNP_INLINE V positive(V x, bool is_log = false) {
+  if (is_log) x = exp(x);
+  return select((x > 0) & (x < Limits<V>::kInfinity), x, Limits<V>::kNaN);
+}
+
+}  // namespace sbnp

@@ -1,0 +1,79 @@
+// Kumaraswamy draws and densities, in log space.
+#pragma once
+
+#include "math/elementary.h"
+
+namespace sbnp {
+
+// log v and log(1 - v), or the cotangents of those two.
+template <class V>
+struct LogFraction {
+  V log_v, log1m_v;
+};
+
+// Below this, e^x is near underflow and far under rounding.
+template <class V>
+constexpr int kDeep = V::kDouble ? -600 : -60;
+
+// The slopes of log v and log(1 - v) in log a and in ell.
+template <class V>
+struct DrawSlopes {
+  LogFraction<V> by_log_a, by_ell;
+};
+
+template <class V>
+struct Draw {
+  V v;
+  LogFraction<V> logs;
+  DrawSlopes<V> slopes;
+};
+
+// v = (1 - e^ell)^(1/a), where ell = log(u) / b. Callers inline this and keep what they need.
+template <class V>
+SBNP_INLINE Draw<V> draw(V ell, V a) {
+  const V inverse_a = 1 / a;
+  const Exponential<V> power = exponential(ell);
+  const V log_v = log_complement(power) * inverse_a;
+  const Exponential<V> v = exponential(log_v);
+  // Where e^ell underflows, 1 - v is e^ell / a.
+  const auto deep = ell < kDeep<V>;
+  const V log1m_v = select(deep, ell, 0) + log_given(select(deep, inverse_a, v.complement),
+                                                     select(deep, inverse_a - 1, -v.value));
+  const V odds = v.value / v.complement, descent = power.value / power.complement * inverse_a;
+  return {v.value,
+          {log_v, log1m_v},
+          {{-log_v, select(deep, -1, odds * log_v)}, {-descent, select(deep, 1, odds * descent)}}};
+}
+
+template <class V>
+SBNP_INLINE V dot(LogFraction<V> cotangent, LogFraction<V> slope) {
+  return chain(cotangent.log_v, slope.log_v) + chain(cotangent.log1m_v, slope.log1m_v);
+}
+
+// A point of [0, 1] as the density needs it: log x and log(1 - x^a), both 0 at the two ends.
+template <class V>
+struct DensityPoint {
+  typename V::Flags at_zero, at_one;
+  V log_x, log1m_power;
+  V log1m_power_by_log_a;
+};
+
+template <class V>
+SBNP_INLINE V log_density(const DensityPoint<V>& at, V a, V b) {
+  // At an end one factor is 0 to the power of `order`, and its log is 0 or infinite.
+  const V order = select(at.at_zero, a - 1, select(at.at_one, b - 1, 0));
+  return (log(a) + log(b)) + (a - 1) * at.log_x + (b - 1) * at.log1m_power +
+         chain(order, V(-Limits<V>::kInfinity));
+}
+
+template <class V>
+SBNP_INLINE V log_density_by_a(const DensityPoint<V>& at, V a, V b) {
+  return at.log_x + ((b - 1) * at.log1m_power_by_log_a + 1) / a;
+}
+
+template <class V>
+SBNP_INLINE V log_density_by_b(const DensityPoint<V>& at, V b) {
+  return at.log1m_power + 1 / b;
+}
+
+}  // namespace sbnp

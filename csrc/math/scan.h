@@ -1,0 +1,173 @@
+// Scans along rows that lie end to end in a run of packs. A "pack" here is a pack on the CPU and a
+// warp on the GPU; the backends say how to move values between its lanes, in Lanes<V>.
+#pragma once
+
+#include "math/elementary.h"
+
+namespace sbnp {
+
+// Wide arithmetic keeps the exponent apart, so no order of multiplication overflows.
+template <class V>
+SBNP_INLINE Wide<V> operator*(Wide<V> x, Wide<V> y) {
+  return {x.mantissa * y.mantissa, x.exponent + y.exponent};
+}
+
+template <class V>
+SBNP_INLINE Wide<V> operator+(Wide<V> x, Wide<V> y) {
+  // A finite common exponent, since zeros and infinities have infinite ones.
+  const V common = at_most(at_least(at_least(x.exponent, y.exponent), -0x1p60), 0x1p60);
+  return {scale(x.mantissa, x.exponent - common) + scale(y.mantissa, y.exponent - common), common};
+}
+
+template <class V>
+SBNP_INLINE V narrow(Wide<V> x) {
+  return scale(x.mantissa, x.exponent);
+}
+
+// What is scanned is an array of packs with an associative `then`.
+template <class V>
+struct Sum {
+  V part[1];
+  static SBNP_INLINE Sum identity() { return {0}; }
+  SBNP_INLINE Sum then(Sum next) const { return {part[0] + next.part[0]}; }
+  SBNP_INLINE V value() const { return part[0]; }
+};
+
+template <class V>
+struct Product {
+  V part[1];
+  static SBNP_INLINE Product identity() { return {1}; }
+  SBNP_INLINE Product then(Product next) const { return {part[0] * next.part[0]}; }
+  SBNP_INLINE V value() const { return part[0]; }
+};
+
+// The map h -> slope h + offset. Its value is what it makes of 0.
+template <class V>
+struct Affine {
+  V part[2];
+  static SBNP_INLINE Affine identity() { return {1, 0}; }
+  SBNP_INLINE Affine then(Affine next) const {
+    return {part[0] * next.part[0], part[1] * next.part[0] + next.part[1]};
+  }
+  SBNP_INLINE V value() const { return part[1]; }
+};
+
+template <class V>
+struct WideProduct {
+  V part[2];
+  static SBNP_INLINE WideProduct of(Wide<V> x) { return {x.mantissa, x.exponent}; }
+  static SBNP_INLINE WideProduct identity() { return {1, 0}; }
+  SBNP_INLINE WideProduct then(WideProduct next) const { return of(value() * next.value()); }
+  SBNP_INLINE Wide<V> value() const { return {part[0], part[1]}; }
+};
+
+template <class V>
+struct WideAffine {
+  V part[4];
+  static SBNP_INLINE WideAffine of(Wide<V> slope, Wide<V> offset) {
+    return {slope.mantissa, slope.exponent, offset.mantissa, offset.exponent};
+  }
+  static SBNP_INLINE WideAffine identity() { return {1, 0, 1, -Limits<V>::kInfinity}; }
+  SBNP_INLINE WideAffine then(WideAffine next) const {
+    return of(slope() * next.slope(), value() * next.slope() + next.value());
+  }
+  SBNP_INLINE Wide<V> slope() const { return {part[0], part[1]}; }
+  SBNP_INLINE Wide<V> value() const { return {part[2], part[3]}; }
+};
+
+// What one pack hands to the next. Mantissas grow by at most 2^kLanes within a pack.
+template <class M>
+SBNP_INLINE M renormalised(M x) {
+  return x;
+}
+
+template <class V>
+SBNP_INLINE Wide<V> renormalised(Wide<V> x) {
+  const Wide<V> parts = split(x.mantissa);
+  return {parts.mantissa, parts.exponent + x.exponent};
+}
+
+template <class V>
+SBNP_INLINE WideProduct<V> renormalised(WideProduct<V> x) {
+  return WideProduct<V>::of(renormalised(x.value()));
+}
+
+template <class V>
+SBNP_INLINE WideAffine<V> renormalised(WideAffine<V> x) {
+  return WideAffine<V>::of({1, 0}, renormalised(x.value()));
+}
+
+template <class V>
+struct Lanes;
+
+enum Direction { kForward = 1, kBackward = -1 };
+
+// Where a pack's lanes stand in their rows.
+template <class V>
+struct Place {
+  V before, after;  // how many elements of the row; rounded beyond 2^24, but exact near its ends
+  int64_t length;
+  bool across;   // the lanes are one position of different rows
+  bool leading;  // the rows belong to the first sample
+};
+
+template <class M>
+struct Scanned {
+  M inclusive, exclusive;
+};
+
+// Scans one pack after another, in direction D.
+template <class V, class M, Direction D>
+class Scan {
+ public:
+  M carry = M::identity();
+
+  SBNP_INLINE Scanned<M> operator()(M x, const Place<V>& at) {
+    const M incoming = carry;
+    if (at.across) {
+      carry = renormalised(incoming.then(x));
+      return {carry, incoming};
+    }
+    const V distance = D == kForward ? at.before : at.after;
+    const V lane = D == kForward ? Lanes<V>::index() : (kLanes - 1) - Lanes<V>::index();
+    x = double_reach<1>(x, at_most(distance, lane), at.length);
+    x = choose(distance > lane, incoming.then(x), x);
+    SBNP_UNROLL
+    for (int i = 0; i < kParts; ++i) {
+      carry.part[i] = Lanes<V>::template spread<D == kForward ? kLanes - 1 : 0>(x.part[i]);
+    }
+    carry = renormalised(carry);
+    return {x, choose(distance == 0, M::identity(), choose(lane == 0, incoming, shifted<1>(x)))};
+  }
+
+ private:
+  static constexpr int kLanes = Lanes<V>::kCount, kParts = sizeof(M) / sizeof(V);
+
+  // A select and not a neutral element, so that a NaN never crosses into another row.
+  static SBNP_INLINE M choose(typename V::Flags flags, M yes, M no) {
+    SBNP_UNROLL
+    for (int i = 0; i < kParts; ++i) no.part[i] = select(flags, yes.part[i], no.part[i]);
+    return no;
+  }
+
+  template <int Step>
+  static SBNP_INLINE M shifted(M x) {
+    SBNP_UNROLL
+    for (int i = 0; i < kParts; ++i) x.part[i] = Lanes<V>::template shift<D * Step>(x.part[i]);
+    return x;
+  }
+
+  // Hillis and Steele's scan. `reach` counts the earlier lanes that are in the same row.
+  template <int Step>
+  static SBNP_INLINE M double_reach(M x, V reach, int64_t length) {
+    if constexpr (Step < kLanes) {
+      if (Step < length) {
+        x = choose(reach >= Step, shifted<Step>(x).then(x), x);
+        x = double_reach<2 * Step>(x, reach, length);
+      }
+    }
+    return x;
+  }
+};
+
+}  // namespace sbnp

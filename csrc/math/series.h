@@ -1,0 +1,111 @@
+// The KL's series S(a, b) = -E[log(1 - v)] = sum over m of E[v^m] / m.
+#pragma once
+
+#include "math/gamma.h"
+#include "math/kumaraswamy.h"
+
+namespace sbnp {
+
+template <class V>
+struct Series {
+  V value, by_log_a, by_log_b;
+};
+
+template <class V>
+SBNP_INLINE Series<V> truncated_series(V a, const Shifted<V>& b, int64_t terms) {
+  const V inverse_a = 1 / a;
+  V value = 0, by_z = 0, by_b = 0;
+  for (int64_t m = terms; m > 0; --m) {
+    const V order = typename V::Scalar(m), z = order * inverse_a;
+    const Moment<V> term = moment(z, b);
+    const V size = term.factor * exp(term.exponent) * (1 / typename V::Scalar(m));
+    value = value + size;
+    by_z = by_z + size * (z * term.by_z);
+    by_b = by_b + size * term.by_b;
+  }
+  return {value, -by_z, by_b * b.b};
+}
+
+// The layout of the tables that csrc/table/build.py writes.
+template <class T>
+struct SeriesTable {
+  static constexpr int kFirstOctave = -20, kOctaves = 48, kDegree = sizeof(T) == 8 ? 13 : 7;
+  static constexpr int kChunk = 16 / sizeof(T);
+  static constexpr int kCellSize =
+      ((kDegree + 1) * (kDegree + 2) / 2 + kChunk - 1) / kChunk * kChunk;
+  static constexpr int kSize = kOctaves * kOctaves * kCellSize;
+};
+
+// Each lane's cell, read 16 bytes at a time. The backends define it.
+template <class V>
+struct TableCells;
+
+// One nested Horner pass gives the cell's polynomial and both of its slopes.
+template <class V>
+SBNP_INLINE Series<V> tabulated_series(V cell, V mantissa_a, V mantissa_b) {
+  using Table = SeriesTable<typename V::Scalar>;
+  constexpr double kRootHalf = 0.707106781186547524401;
+  const V x = log1p_reduced(mantissa_a * kRootHalf - 1) * (1 / kLn2);
+  const V y = log1p_reduced(mantissa_b * kRootHalf - 1) * (1 / kLn2);
+  const TableCells<V> cells(cell * Table::kCellSize);
+  V chunk[Table::kChunk], centre = 0, p = 0, p_x = 0, p_y = 0;
+  SBNP_UNROLL
+  for (int row = 0; row <= Table::kDegree; ++row) {
+    V q = 0, q_x = 0;
+    SBNP_UNROLL
+    for (int i = 0; i <= row; ++i) {
+      const int index = row * (row + 1) / 2 + i;
+      if (index % Table::kChunk == 0) cells.load(index, chunk);
+      const V coefficient = chunk[index % Table::kChunk];
+      if (i > 0) q_x = i == 1 ? q : q_x * x + q;
+      if (i == Table::kDegree) centre = coefficient;
+      q = i == 0 ? coefficient : i == Table::kDegree ? q * x : q * x + coefficient;
+    }
+    p_y = p_y * y + p;
+    p_x = p_x * y + q_x;
+    p = p * y + q;
+  }
+  const V value = centre * exp(p * kLn2);
+  return {value, value * p_x, value * p_y};
+}
+
+// For parameters beyond the table: the trapezoid rule over the sampler's noise w = -log u, in x,
+// where log w = x - e^(-x - kFold). The second term folds the long left tail into a few nodes.
+template <class V>
+SBNP_OUTLINE Series<V> integrated_series(V a, V b) {
+  constexpr int kPerUnit = V::kDouble ? 32 : 8, kFold = V::kDouble ? 10 : 4;
+  const V inverse_b = 1 / b;
+  Series<V> sum{0, 0, 0};
+  for (int node = -(kFold + 4) * kPerUnit; node <= 4 * kPerUnit; ++node) {
+    const V x = typename V::Scalar(node) / kPerUnit, fold = exp(-x - kFold), w = exp(x - fold);
+    const V weight = w * exp(-w) * (fold + 1) * (1.0 / kPerUnit), ell = -w * inverse_b;
+    const Draw<V> v = draw(ell, a);
+    sum = {sum.value - weight * v.logs.log1m_v, sum.by_log_a - weight * v.slopes.by_log_a.log1m_v,
+           sum.by_log_b + weight * ell * v.slopes.by_ell.log1m_v};
+  }
+  return sum;
+}
+
+template <class V>
+SBNP_INLINE Series<V> converged_series(V a, V b) {
+  using Table = SeriesTable<typename V::Scalar>;
+  const Wide<V> parts_a = split(a), parts_b = split(b);
+  const V row = parts_a.exponent - Table::kFirstOctave;
+  const V column = parts_b.exponent - Table::kFirstOctave;
+  // NaN is neither inside nor outside: it reads cell 0, and the rest of the KL keeps it NaN.
+  const auto inside =
+      (row >= 0) & (row < Table::kOctaves) & (column >= 0) & (column < Table::kOctaves);
+  const auto outside =
+      (row < 0) | (row >= Table::kOctaves) | (column < 0) | (column >= Table::kOctaves);
+  Series<V> series = tabulated_series(select(inside, row * Table::kOctaves + column, 0),
+                                      parts_a.mantissa, parts_b.mantissa);
+  if (any(outside)) {
+    const Series<V> slow = integrated_series(a, b);
+    series = {select(outside, slow.value, series.value),
+              select(outside, slow.by_log_a, series.by_log_a),
+              select(outside, slow.by_log_b, series.by_log_b)};
+  }
+  return series;
+}
+
+}  // namespace sbnp

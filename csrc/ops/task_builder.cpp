@@ -1,0 +1,137 @@
+#include "ops/task_builder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/storage.h"
+
+namespace sbnp {
+namespace {
+
+// With fewer neighbouring rows than this, scanning across them would leave most lanes idle.
+constexpr int64_t kLeastRowsAcross = 16;
+
+bool holds_one_value(const Array& array) {
+  for (size_t dim = 0; dim < array.sizes.size(); ++dim) {
+    if (array.sizes[dim] != 1 && array.strides[dim] != 0) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+TaskBuilder::TaskBuilder(const Arguments& arguments) : arguments_(arguments) {
+  constexpr double kLeast[] = {0x1p-149, 0x1p-1074, 0x1p-24, 0x1p-133};
+  constexpr double kStepBelowOne[] = {0x1p-24, 0x1p-53, 0x1p-11, 0x1p-8};
+  task_.options = arguments.options;
+  task_.options.least_positive = kLeast[int(arguments.result)];
+  task_.options.greatest_below_one = 1 - kStepBelowOne[int(arguments.result)];
+  task_.in_double = arguments.result == Storage::kFloat64;
+}
+
+void TaskBuilder::read(const Array* array, Role role) { add(array, role, true); }
+
+void TaskBuilder::write(const Array* array, Role role) { add(array, role, false); }
+
+void TaskBuilder::add(const Array* array, Role role, bool is_input) {
+  const auto next = [&]() -> Operand& {
+    return is_input ? task_.inputs[reads_++] : task_.outputs[writes_++];
+  };
+  Operand& operand = next();
+  Operand* remainder = role == Role::kWeights ? &next() : nullptr;
+  if (!array) return;
+
+  operand.data = is_input ? const_cast<void*>(array->tensor.const_data_ptr())
+                          : array->tensor.mutable_data_ptr();
+  if (!operand.data) arguments_.fail("expected tensors with memory, got one with freed storage");
+  if (role == Role::kNoise && array->is_key()) {
+    task_.key = static_cast<const int64_t*>(std::exchange(operand.data, nullptr));
+    operand.is_noise = true;
+    return;
+  }
+  operand.storage = *array->storage();
+  operand.value = 1;  // valid for every input, so that idle lanes set off no slow path
+  operand.per_row = role == Role::kTotal;
+  operand.leading_only = role == Role::kTotal || role == Role::kPrior;
+  if (is_input && array->on_cpu() && holds_one_value(*array)) {
+    with_elements(operand, [&](auto* data) { operand.value = double(*data); });
+    operand.data = nullptr;
+  } else {
+    views_[view_count_++] = {&operand, array->sizes, array->strides, operand.per_row};
+  }
+
+  if (!remainder || task_.options.last != Last::kAppend) return;
+  *remainder = operand;
+  if (!operand.data) return;
+  const int axis = arguments_.axis;
+  with_elements(operand, [&](auto* data) {
+    remainder->data = data + arguments_.shape[axis] * array->strides[axis];
+  });
+  remainder->per_row = true;
+  views_[view_count_++] = {remainder, array->sizes, array->strides, false};
+}
+
+int64_t TaskBuilder::stride(const View& view, int dim) const {
+  if (dim == arguments_.axis && view.operand->per_row) return 0;
+  const int own = dim + int(view.sizes.size() + view.lacks_axis) - int(arguments_.shape.size());
+  return own < 0 || view.sizes[own] == 1 ? 0 : view.strides[own];
+}
+
+bool TaskBuilder::is_flat(const Operand& operand) const {
+  const Layout& layout = task_.layout;
+  if (layout.across || operand.per_row || (operand.step != 1 && layout.length > 1)) return false;
+  const int64_t needed = operand.leading_only ? layout.leading_rows : layout.rows;
+  for (int64_t dim = 0, rows = 1; rows < needed; rows *= layout.sizes[dim++]) {
+    if (operand.strides[dim] != rows * layout.length) return false;
+  }
+  return true;
+}
+
+const Task& TaskBuilder::finish() {
+  const Shape& shape = arguments_.shape;
+  const int axis = arguments_.axis;
+  const auto first_view = views_, last_view = views_ + view_count_;
+  Layout& layout = task_.layout;
+  layout.rows = layout.length = 1;
+  int64_t samples = 1;
+
+  // From the innermost dimension outward. Without an axis, the first merged dimension is the row.
+  int64_t* merged_size = nullptr;
+  int merged_dim = -1;
+  for (int dim = int(shape.size()) - 1; dim >= 0; --dim) {
+    if (shape[dim] == 1) continue;
+    const bool merges =
+        dim != axis && merged_size && std::all_of(first_view, last_view, [&](const View& view) {
+          return stride(view, dim) == stride(view, merged_dim) * *merged_size;
+        });
+    if (merges) {
+      *merged_size *= shape[dim];
+    } else if (dim == axis || (axis < 0 && !merged_size)) {
+      layout.length = shape[dim];
+      layout.across = layout.ndim > 0 && layout.sizes[0] >= kLeastRowsAcross;
+      for (View* view = first_view; view != last_view; ++view) {
+        view->operand->step = stride(*view, dim);
+      }
+      if (axis < 0) merged_size = &layout.length, merged_dim = dim;
+    } else {
+      if (layout.ndim == kMaxDims) {
+        arguments_.fail("expected at most ", kMaxDims, " dimensions that cannot be merged, got ",
+                        describe(shape));
+      }
+      for (View* view = first_view; view != last_view; ++view) {
+        view->operand->strides[layout.ndim] = stride(*view, dim);
+      }
+      merged_size = &(layout.sizes[layout.ndim++] = shape[dim]), merged_dim = dim;
+    }
+    if (axis >= 0 && dim < arguments_.sample_dims) samples *= shape[dim];
+  }
+  if (layout.ndim == 0) layout.sizes[layout.ndim++] = 1;
+  for (int dim = 0; dim < layout.ndim; ++dim) layout.rows *= layout.sizes[dim];
+  layout.leading_rows = layout.rows / samples;
+  for (View* view = first_view; view != last_view; ++view) {
+    view->operand->is_flat = is_flat(*view->operand);
+  }
+  return task_;
+}
+
+}  // namespace sbnp
