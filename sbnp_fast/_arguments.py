@@ -2,7 +2,7 @@
 
 import functools
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ def compute_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
-def result_type(arguments: dict[str, Parameter | None]) -> tuple[torch.dtype, torch.device]:
+def result_type(arguments: Mapping[str, Parameter | None]) -> tuple[torch.dtype, torch.device]:
     """Dtype and device of an op's result, by torch's rules. Only `u` may be None.
 
     Autocast widens to float32, as it does for torch's own log, pow and cumprod on CUDA.
@@ -62,7 +62,7 @@ def floating_tensor(name: str, value: object) -> Tensor:
     return value
 
 
-def log_pair(name: str, value: Sequence[Tensor]) -> dict[str, Parameter | None]:
+def log_pair(name: str, value: Sequence[Tensor]) -> dict[str, Parameter]:
     if len(value) != 2 or not all(isinstance(half, Tensor) for half in value):
         raise TypeError(
             f"{name} must be a tensor or the pair of tensors (log {name}, log(1-{name})), "

@@ -12,13 +12,13 @@ from .special import harmonic, log_beta, log_moment
 def _converged_series(a: Tensor, b: Tensor) -> Tensor:
     """S = -E[log(1 - v)], as an integral over the sampler's noise w = -log u.
 
-    The trapezoid rule converges geometrically in x, where log w = x - exp(-x - 2): the second term
-    folds the long left tail into a few nodes.
+    The trapezoid rule converges geometrically in x, where log w = x - exp(-x - start): the second
+    term folds the long left tail into a few nodes.
     """
-    per_unit = 24 if a.dtype == torch.float64 else 8
-    x = torch.arange(-11 * per_unit // 2, 4 * per_unit + 1, dtype=a.dtype, device=a.device)
+    per_unit, start = (32, 10) if a.dtype == torch.float64 else (8, 4)
+    x = torch.arange(-(start + 3) * per_unit, 4 * per_unit + 1, dtype=a.dtype, device=a.device)
     x = x / per_unit
-    fold = (-x - 2).exp()
+    fold = (-x - start).exp()
     w = (x - fold).exp()
     weight = w * (-w).exp() * (1 + fold) / per_unit
     _, log1m_v = log_fractions(-w / b[..., None], a[..., None])

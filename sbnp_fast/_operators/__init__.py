@@ -1,0 +1,1 @@
+"""The compiled operators, joined to autograd, tracing and their plain-PyTorch definitions."""

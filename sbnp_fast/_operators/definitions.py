@@ -1,0 +1,124 @@
+"""Each operator, with its definition in terms of `sbnp_fast.reference`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import reference
+from .._arguments import LAST_MODES, PRIORS, compute_dtype
+from ..reference.noise import uniform
+from ..reference.operands import round_fraction, round_weight
+from .operator import Operator
+
+
+def _operator(
+    name: str, rounding: Callable[[Tensor, torch.dtype], Tensor] = Tensor.to
+) -> Callable[[Callable[..., Any]], Operator]:
+    """Makes an operator from a function of its arguments, widened and without the dtype."""
+
+    def register(function: Callable[..., Any]) -> Operator:
+        def definition(*arguments: Any) -> Any:
+            *arguments, dtype = arguments  # type: ignore[assignment]
+            result = function(*[_widened(x, dtype) for x in arguments])
+            if isinstance(result, Tensor):
+                return rounding(result, dtype)
+            return tuple(x.to(dtype) for x in result)
+
+        return Operator(name, definition)
+
+    return register
+
+
+def _widened(argument: Any, dtype: torch.dtype) -> Any:
+    is_real = isinstance(argument, Tensor) and argument.is_floating_point()
+    return argument.to(compute_dtype(dtype)) if is_real else argument
+
+
+def _noise(u_or_key: Tensor, sample_shape: Sequence[int], *parameters: Tensor) -> Tensor:
+    if u_or_key.is_floating_point():
+        return u_or_key
+    shape = (*sample_shape, *torch.broadcast_shapes(*[x.shape for x in parameters]))
+    return uniform(u_or_key, shape, parameters[0].dtype)
+
+
+@_operator("kumaraswamy_rsample", round_fraction)
+def rsample(a: Tensor, b: Tensor, u: Tensor, samples: Sequence[int], log_params: bool) -> Any:
+    u = _noise(u, samples, a, b)
+    return reference.kumaraswamy_rsample(a, b, samples, u=u, log_params=log_params)
+
+
+@_operator("kumaraswamy_rsample_log")
+def rsample_log(a: Tensor, b: Tensor, u: Tensor, samples: Sequence[int], log_params: bool) -> Any:
+    u = _noise(u, samples, a, b)
+    return reference.kumaraswamy_rsample_log(a, b, samples, u=u, log_params=log_params)
+
+
+log_prob = _operator("kumaraswamy_log_prob")(reference.kumaraswamy_log_prob)
+
+
+@_operator("kumaraswamy_log_prob_of_pair")
+def log_prob_of_pair(log_x: Tensor, log1m_x: Tensor, a: Tensor, b: Tensor) -> Any:
+    return reference.kumaraswamy_log_prob((log_x, log1m_x), a, b)
+
+
+@_operator("kl_kumaraswamy_beta")
+def kl_beta(a: Tensor, b: Tensor, alpha: Tensor, beta: Tensor, terms: int, log_params: bool) -> Any:
+    return reference.kl_kumaraswamy_beta(
+        a, b, alpha, beta, terms=terms or None, log_params=log_params
+    )
+
+
+@_operator("kl_kumaraswamy")
+def kl_kumaraswamy(a: Tensor, b: Tensor, a0: Tensor, b0: Tensor, log_params: bool) -> Any:
+    return reference.kl_kumaraswamy(a, b, a0, b0, log_params=log_params)
+
+
+cumprod = _operator("cumprod")(reference.cumprod)
+
+
+@_operator("stick_breaking")
+def sticks(v: Tensor, dim: int, last: int, log: bool) -> Any:
+    return reference.stick_breaking(v, dim, last=LAST_MODES[last], log=log)
+
+
+@_operator("stick_breaking_of_pair")
+def sticks_of_pair(log_v: Tensor, log1m_v: Tensor, dim: int, last: int, log: bool) -> Any:
+    return reference.stick_breaking((log_v, log1m_v), dim, last=LAST_MODES[last], log=log)
+
+
+@_operator("stick_breaking_latent")
+def latent(
+    a: Tensor,
+    b: Tensor,
+    alpha: Tensor,
+    beta: Tensor,
+    u: Tensor,
+    samples: Sequence[int],
+    kumaraswamy_prior: bool,
+    terms: int,
+    log_params: bool,
+    log: bool,
+) -> Any:
+    return reference.stick_breaking_latent(
+        a,
+        b,
+        alpha,
+        beta,
+        samples,
+        prior=PRIORS[kumaraswamy_prior],
+        u=_noise(u, samples, a, b, alpha, beta),
+        terms=terms or None,
+        log_params=log_params,
+        log=log,
+    )
+
+
+def _to_simplex(logits: Tensor, log: bool, dtype: torch.dtype) -> Any:
+    weights, log_det = reference.logits_to_simplex(_widened(logits, dtype), log=log)
+    return weights.to(dtype) if log else round_weight(weights, dtype), log_det.to(dtype)
+
+
+to_simplex = Operator("logits_to_simplex", _to_simplex)
+from_simplex = _operator("simplex_to_logits")(reference.simplex_to_logits)

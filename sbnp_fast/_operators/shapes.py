@@ -1,0 +1,65 @@
+"""The shapes and dtypes that the kernels return, for tracing and for meta tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from .._arguments import broadcast_shape, check_dim, compute_dtype
+
+_PRIOR = ("alpha", "beta")
+
+
+def _bind(kernel: OpOverload, values: tuple[Any, ...]) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """All the arguments by name, and the input tensors among them."""
+    schema = kernel._schema.arguments
+    arguments = {argument.name: value for argument, value in zip(schema, values, strict=True)}
+    return arguments, {x.name: arguments[x.name] for x in schema if str(x.type) == "Tensor"}
+
+
+def _batch_shape(inputs: dict[str, Tensor]) -> list[int]:
+    return list(broadcast_shape({name: x for name, x in inputs.items() if name != "u"}))
+
+
+def _empty(inputs: dict[str, Tensor], shape: list[int], dtype: torch.dtype) -> Tensor:
+    tensors = list(inputs.values())
+    return next((x for x in tensors if x.device.type != "cpu"), tensors[0]).new_empty(
+        shape, dtype=dtype
+    )
+
+
+def fake_outputs(kernel: OpOverload) -> Callable[..., Any]:
+    def fake(*values: Any) -> Any:
+        arguments, inputs = _bind(kernel, values)
+        batch = _batch_shape(inputs)
+        shape, dim = [*arguments.get("sample_shape", ()), *batch], arguments.get("dim", -1)
+        check_dim(dim, len(shape))
+        gives_weights = "log" in arguments
+        if gives_weights and arguments.get("last", 0) == 0:
+            shape[dim] += 1
+        if "weights" in inputs:
+            shape[dim] -= 1
+        first = _empty(inputs, shape, arguments["dtype"])
+        if len(kernel._schema.returns) == 1:
+            return first
+        return first, first.new_empty(batch[:-1] if gives_weights else shape)
+
+    return fake
+
+
+def fake_gradients(kernel: OpOverload) -> Callable[..., Any]:
+    def fake(*values: Any) -> Any:
+        arguments, inputs = _bind(kernel, values)
+        batch = _batch_shape(inputs)
+        gradients: list[Tensor | None] = [None] * len(inputs)
+        for index, (name, x) in enumerate(inputs.items()):
+            if arguments["wanted"] >> index & 1 and x.is_floating_point():
+                shape = batch if name in _PRIOR else [*arguments.get("sample_shape", ()), *batch]
+                gradient = _empty(inputs, shape, compute_dtype(arguments["dtype"]))
+                is_summed = gradient.dtype != x.dtype and gradient.numel() != x.numel()
+                gradients[index] = gradient if is_summed else gradient.to(x.dtype)
+        return tuple(gradients) if len(gradients) > 1 else gradients[0]
+
+    return fake

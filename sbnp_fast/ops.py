@@ -1,0 +1,203 @@
+"""The public ops. docs/reference.md has what they share: dtypes, broadcasting, NaN and tracing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._arguments import (
+    LAST_MODES,
+    PRIORS,
+    LogPair,
+    Parameter,
+    check_dim,
+    check_flags,
+    choice,
+    floating_tensor,
+    log_pair,
+    noise_key,
+    sample_sizes,
+    series_terms,
+)
+from ._operators import definitions
+from ._operators.operands import operands
+from ._operators.operator import Operator
+
+
+def _call(operator: Operator, arguments: dict[str, Parameter], *options: Any) -> Any:
+    tensors, dtype, _, has_kernel = operands(arguments)
+    return operator(has_kernel, *tensors, *options, dtype)
+
+
+def _draw(
+    operator: Operator,
+    parameters: dict[str, Parameter],
+    u: Tensor | None,
+    generator: torch.Generator | None,
+    *options: Any,
+) -> Any:
+    tensors, dtype, device, has_kernel = operands(
+        parameters if u is None else {**parameters, "u": u}
+    )
+    key = noise_key(u, generator, device)
+    if key is not None:
+        tensors.append(key)
+    return operator(has_kernel, *tensors, *options, dtype)
+
+
+def kumaraswamy_rsample(
+    a: Parameter,
+    b: Parameter,
+    sample_shape: Sequence[int] = (),
+    *,
+    u: Tensor | None = None,
+    generator: torch.Generator | None = None,
+    log_params: bool = False,
+) -> Tensor:
+    """Draws v = (1 - u^(1/b))^(1/a) from Kumaraswamy(a, b), with reparameterised gradients.
+
+    v has shape `sample_shape + broadcast(a, b)` and lies strictly inside (0, 1). Near 1 its rounding
+    loses log(1 - v); `kumaraswamy_rsample_log` keeps it.
+
+    Args:
+        u: Uniform noise of v's shape. Without it the kernel makes its own, keyed from `generator`.
+        log_params: Whether `a` and `b` are log a and log b.
+    """
+    check_flags(log_params=log_params)
+    samples = sample_sizes(sample_shape)
+    return _draw(definitions.rsample, {"a": a, "b": b}, u, generator, samples, log_params)
+
+
+def kumaraswamy_rsample_log(
+    a: Parameter,
+    b: Parameter,
+    sample_shape: Sequence[int] = (),
+    *,
+    u: Tensor | None = None,
+    generator: torch.Generator | None = None,
+    log_params: bool = False,
+) -> LogPair:
+    """The draw of `kumaraswamy_rsample` as (log v, log(1 - v)), accurate at both ends.
+
+    `kumaraswamy_log_prob` and `stick_breaking` take the pair in place of v.
+    """
+    check_flags(log_params=log_params)
+    samples = sample_sizes(sample_shape)
+    return _draw(definitions.rsample_log, {"a": a, "b": b}, u, generator, samples, log_params)
+
+
+def kumaraswamy_log_prob(x: Parameter | LogPair, a: Parameter, b: Parameter) -> Tensor:
+    """The log-density of Kumaraswamy(a, b) at x, or at the pair (log x, log(1 - x))."""
+    if isinstance(x, tuple | list):
+        return _call(definitions.log_prob_of_pair, {**log_pair("x", x), "a": a, "b": b})
+    return _call(definitions.log_prob, {"x": x, "a": a, "b": b})
+
+
+def kl_kumaraswamy_beta(
+    a: Parameter,
+    b: Parameter,
+    alpha: Parameter,
+    beta: Parameter,
+    *,
+    terms: int | None = None,
+    log_params: bool = False,
+) -> Tensor:
+    """KL(Kumaraswamy(a, b) ‖ Beta(alpha, beta)), elementwise.
+
+    Args:
+        terms: None for the converged value. A number cuts the series there, to match published
+            code; ten terms are more than 1% off on most of [0.1, 10]².
+        log_params: Whether `a` and `b` are log a and log b. The prior is never in logs.
+    """
+    check_flags(log_params=log_params)
+    parameters = {"a": a, "b": b, "alpha": alpha, "beta": beta}
+    return _call(definitions.kl_beta, parameters, series_terms(terms), log_params)
+
+
+def kl_kumaraswamy(
+    a: Parameter, b: Parameter, a0: Parameter, b0: Parameter, *, log_params: bool = False
+) -> Tensor:
+    """KL(Kumaraswamy(a, b) ‖ Kumaraswamy(a0, b0)), elementwise. `log_params` covers all four."""
+    check_flags(log_params=log_params)
+    return _call(definitions.kl_kumaraswamy, {"a": a, "b": b, "a0": a0, "b0": b0}, log_params)
+
+
+def stick_breaking(
+    v: Tensor | LogPair, dim: int = -1, *, last: str = "append", log: bool = False
+) -> Tensor:
+    """Weights pi_k = v_k (1 - v_1) ... (1 - v_{k-1}) from K fractions along `dim`.
+
+    Args:
+        v: The fractions, or the pair (log v, log(1 - v)).
+        last: "append" gives K + 1 weights, the last being what remains. "replace" gives K, taking
+            the last fraction as 1. "none" gives K that sum to less than 1.
+        log: Whether to return log-weights, which stay finite where the weights underflow.
+    """
+    check_flags(log=log)
+    mode = choice("last", last, LAST_MODES)
+    if isinstance(v, tuple | list):
+        pair = log_pair("v", v)
+        check_dim(dim, max(v[0].dim(), v[1].dim()))
+        return _call(definitions.sticks_of_pair, pair, dim, mode, log)
+    check_dim(dim, floating_tensor("v", v).dim())
+    return _call(definitions.sticks, {"v": v}, dim, mode, log)
+
+
+def cumprod(x: Tensor, dim: int) -> Tensor:
+    """`torch.cumprod` for floating tensors, with a backward that neither divides nor synchronises."""
+    check_dim(dim, floating_tensor("x", x).dim())
+    return _call(definitions.cumprod, {"x": x}, dim)
+
+
+def stick_breaking_latent(
+    a: Parameter,
+    b: Parameter,
+    alpha: Parameter,
+    beta: Parameter,
+    sample_shape: Sequence[int] = (),
+    *,
+    prior: str = "beta",
+    u: Tensor | None = None,
+    generator: torch.Generator | None = None,
+    terms: int | None = None,
+    log_params: bool = False,
+    log: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Draws K Kumaraswamy(a, b) fractions on the last axis, breaks the stick, and takes the KL.
+
+    GEM(c) is `alpha=1, beta=c`. The options are those of `kumaraswamy_rsample`, `stick_breaking`
+    and `kl_kumaraswamy_beta`.
+
+    Args:
+        prior: "beta", or "kumaraswamy" to read `alpha, beta` as a Kumaraswamy's parameters, which
+            `log_params` then covers too.
+
+    Returns:
+        The weights, of shape `sample_shape + batch + (K + 1,)`, and the KL summed over the sticks,
+        of shape `batch`.
+    """
+    check_flags(log_params=log_params, log=log)
+    samples = sample_sizes(sample_shape)
+    parameters = {"a": a, "b": b, "alpha": alpha, "beta": beta}
+    options = choice("prior", prior, PRIORS) == 1, series_terms(terms), log_params, log
+    if 0 in samples:
+        # The kernel computes the KL along with a first sample.
+        weights, kl = _draw(definitions.latent, parameters, None, generator, (), *options)
+        return weights.expand(samples + weights.shape), kl
+    return _draw(definitions.latent, parameters, u, generator, samples, *options)
+
+
+def logits_to_simplex(logits: Tensor, *, log: bool = False) -> tuple[Tensor, Tensor]:
+    """The map of torch's `StickBreakingTransform`, from K logits on the last axis to K + 1 weights.
+
+    Returns:
+        The weights (their logs, with `log`), and the log-determinant of the map to the weights.
+    """
+    check_flags(log=log)
+    return _call(definitions.to_simplex, {"logits": floating_tensor("logits", logits)}, log)
+
+
+def simplex_to_logits(weights: Tensor) -> Tensor:
+    """The inverse of `logits_to_simplex`."""
+    return _call(definitions.from_simplex, {"weights": floating_tensor("weights", weights)})
