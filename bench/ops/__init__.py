@@ -1,0 +1,1 @@
+"""The ops against eager PyTorch, torch.compile and JAX: `python -m pytest bench/ops`."""
