@@ -1,0 +1,177 @@
+"""Autoencoding latent Dirichlet allocation."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.distributions import Dirichlet
+from torch.nn.functional import embedding_bag
+
+from .. import logits_to_simplex, simplex_to_logits
+from ._data import take_rows
+from ._estimator import Estimator
+from ._fit import check_positive_integers, fit
+from ._program import seeded
+from ._support import simplex_mean
+from ._trace import Trace
+
+LEARNING_RATE = 0.04  # below fit's default: rare words' logits have heavy-tailed gradients
+TRANSFORM_ROWS = 2048  # bounds the memory of `transform`
+
+
+class Encoder(nn.Module):
+    """From bags of words to the Gaussian posterior of each one's stick-breaking logits.
+
+    Its first layers share each word's count among the topics, as an E-step does, and take their
+    weights from the topics themselves. So nothing is learnt per word, which would overfit a small
+    corpus. A small network then corrects the result, and gives its spread.
+    """
+
+    def __init__(self, topics: int, prior: float, layers: int = 3, width: int = 128) -> None:
+        super().__init__()
+        self.prior, self.layers = prior, layers
+        output = nn.Linear(width, 2 * topics - 1)
+        nn.init.zeros_(output.weight)
+        nn.init.zeros_(output.bias)
+        self.network = nn.Sequential(nn.Linear(2 * topics + 1, width), nn.SiLU(), output)
+
+    def forward(self, counts: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+        """`counts` is sparse, documents by words; `shares[w]` is p(topic | word w)."""
+        topics = shares.shape[1]
+        assigned = self._assign(counts, shares)
+        concentration = assigned + self.prior
+        total = concentration.sum(1, keepdim=True)
+        mean = concentration / total
+        # The factors of 3 bring each input to about unit size.
+        output = self.network(torch.cat([(mean * topics).log() / 3, mean * 3, total.log() / 3], 1))
+        evidence = assigned.sum(1, keepdim=True) / total  # an empty document keeps the prior mean
+        proportions = (mean.log() + evidence * output[:, :topics]).softmax(1)
+        log_scale = output[:, topics:] - 0.5 * concentration[:, :-1].log1p()
+        return simplex_to_logits(proportions), log_scale
+
+    def _assign(self, counts: Tensor, shares: Tensor) -> Tensor:
+        (documents, words), values = counts.indices(), counts.values()
+        starts = torch.searchsorted(documents, torch.arange(len(counts), device=words.device))
+        add_up = functools.partial(embedding_bag, words, shares, starts, mode="sum")
+        word_shares = shares.index_select(0, words)
+        assigned = add_up(per_sample_weights=values)
+        for _ in range(self.layers):
+            preference = (assigned + self.prior).digamma().softmax(1)
+            totals = (preference.index_select(0, documents) * word_shares).sum(1)
+            assigned = preference * add_up(per_sample_weights=values / totals.clamp_min(1e-20))
+        return assigned
+
+
+def lda_model(
+    priors: tuple[Dirichlet, Dirichlet], encoder: Encoder, start: Tensor, m: Trace, counts: Tensor
+) -> None:
+    log_topics = m.latent("topics", priors[0], log=True, init=start).T.contiguous()
+    inputs = counts, log_topics.detach().softmax(1)
+    log_proportions = m.latent("proportions", priors[1], log=True, encoder=encoder, inputs=inputs)
+    documents, words = counts.indices()
+    joint = log_proportions.index_select(0, documents) + log_topics.index_select(0, words)
+    m.add_likelihood(joint.logsumexp(1) @ counts.values(), name="X")
+
+
+class LDA(Estimator):
+    """A topic model of a matrix of counts, documents by words, sparse or dense.
+
+    `doc_topic_prior` and `topic_word_prior` are the concentrations of the two Dirichlet priors.
+    `steps=None` takes 1,000 steps, or 10 passes over the corpus if that is more. The other options
+    are those of `advi.fit`.
+
+    Attributes:
+        components_: The posterior mean of each topic's word probabilities, topics by words.
+        posterior_: The `Posterior` of the latent "topics".
+        elbo_, n_iter_: The ELBO at each step, and the number of steps.
+    """
+
+    def __init__(
+        self,
+        n_topics: int,
+        *,
+        doc_topic_prior: float = 0.3,
+        topic_word_prior: float = 0.2,
+        steps: int | None = None,
+        batch_size: int = 64,
+        random_state: Any = None,
+        device: torch.device | str | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.n_topics = n_topics
+        self.doc_topic_prior = doc_topic_prior
+        self.topic_word_prior = topic_word_prior
+        self.steps = steps
+        self.batch_size = batch_size
+        self.random_state = random_state
+        self.device = device
+        self.progress = progress
+
+    def fit(self, X: Any, y: Any = None) -> "LDA":
+        """Learn the topics and the encoder. `y` is ignored."""
+        check_positive_integers(n_topics=self.n_topics, batch_size=self.batch_size)
+        if not (self.doc_topic_prior > 0 and self.topic_word_prior > 0):
+            raise ValueError(
+                "doc_topic_prior and topic_word_prior must be > 0, "
+                f"got {self.doc_topic_prior} and {self.topic_word_prior}"
+            )
+        counts = _sparse_counts(self._training_matrix(X), self.device)
+        if not counts.values().any():
+            raise ValueError("X has no words: every count is 0")
+        documents, words = counts.shape
+        steps = self.steps
+        if steps is None:
+            steps = max(1000, 20 * math.ceil(documents / self.batch_size))
+        with seeded(self._seed(), counts.device):
+            encoder = Encoder(self.n_topics, self.doc_topic_prior)
+            priors = (
+                Dirichlet(
+                    counts.values().new_tensor(self.topic_word_prior).expand(self.n_topics, words)
+                ),
+                Dirichlet(counts.values().new_full((self.n_topics,), self.doc_topic_prior)),
+            )
+            self.posterior_ = fit(
+                functools.partial(lda_model, priors, encoder, self._starting_topics(counts)),
+                counts,
+                steps=steps,
+                batch_size=self.batch_size,
+                lr=LEARNING_RATE,
+                tol=0,
+                dtype=counts.dtype,
+                progress=self.progress,
+            )
+        topics = simplex_mean(self.posterior_.loc["topics"], self.posterior_.scale["topics"])
+        self._record_fit(X, words, self.posterior_)
+        self._encoder, self._shares = encoder, (topics / topics.sum(0)).T.float().contiguous()
+        self.components_ = topics.numpy(force=True)
+        return self
+
+    @torch.no_grad()
+    def transform(self, X: Any) -> np.ndarray:
+        """Each document's topic proportions, from one pass through the encoder."""
+        counts = _sparse_counts(self._new_matrix(X), self._shares.device)
+        blocks = torch.arange(len(counts), device=counts.device).split(TRANSFORM_ROWS)
+        logits = [
+            self._encoder(counts if len(blocks) == 1 else take_rows(counts, rows), self._shares)[0]
+            for rows in blocks
+        ]
+        return logits_to_simplex(torch.cat(logits).double())[0].numpy(force=True)
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        return self.fit(X).transform(X)
+
+    def _starting_topics(self, counts: Tensor) -> Tensor:
+        """The corpus's word frequencies, with noise so that the topics differ."""
+        totals = counts.indices()[1].bincount(counts.values(), minlength=counts.shape[1])
+        log_counts = (totals.double() / self.n_topics + self.topic_word_prior).log()
+        return (log_counts + torch.randn_like(log_counts.repeat(self.n_topics, 1))).softmax(1)
+
+
+def _sparse_counts(matrix: Tensor, device: torch.device | str | None) -> Tensor:
+    counts = matrix.to_sparse_coo().to(device, torch.float32)
+    if (counts.values() < 0).any():
+        raise ValueError("X must hold counts, but has negative entries")
+    return counts

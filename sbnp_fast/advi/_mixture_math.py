@@ -1,0 +1,116 @@
+"""Diagonal Gaussian mixtures as a matrix product: log w_k N(x | k) = coefficients_k · [x, x², 1].
+
+The expansion cancels for a cluster that is narrow and far from the origin, so all is in float64,
+on standardised data.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from ._trace import HALF_LOG_2PI
+
+CPU_TILE = 2**15  # rows times components that stay in the L2 cache between passes
+GPU_TILE = 2**25
+
+
+def features(x: Tensor, jitter: Tensor | float = 0.0) -> Tensor:
+    """[x, x², 1] for each row; or its expectation when noise of variance `jitter` is added."""
+    return torch.cat([x, x.square() + jitter, torch.ones_like(x[:, :1])], 1)
+
+
+def coefficients(log_weights: Tensor, means: Tensor, log_scales: Tensor) -> Tensor:
+    quadratic = -0.5 * torch.exp(-2 * log_scales)
+    half_linear = quadratic * means
+    constant = torch.addcmul(log_scales, half_linear, means, value=-1).sum(1)
+    constant = log_weights - constant - means.shape[1] * HALF_LOG_2PI
+    return torch.cat([-2 * half_linear, quadratic, constant[:, None]], 1)
+
+
+def expectation_step(coefficients: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+    """The log-likelihood, and each component's sum of features weighted by responsibility."""
+    total = features.new_zeros(())
+    statistics = torch.zeros_like(coefficients)
+    tile_size = CPU_TILE if features.is_cpu else GPU_TILE
+    for tile in features.split(max(256, tile_size // len(coefficients))):
+        joint = coefficients @ tile.T
+        peak = joint.amax(0)
+        # Below −700 the result is negligible, and exp takes a slow path.
+        density = joint.sub_(peak).clamp_min_(-700).exp_().sum(0)
+        statistics.addmm_(joint.div_(density), tile)
+        total += density.log_().add_(peak).sum()
+    return total, statistics
+
+
+class LogLikelihood(torch.autograd.Function):
+    """The gradient in the coefficients is the E-step's statistics, so no N × K array is kept."""
+
+    @staticmethod
+    def forward(ctx: Any, coefficients: Tensor, features: Tensor) -> Tensor:
+        total, ctx.statistics = expectation_step(coefficients, features)
+        return total
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient * ctx.statistics, None
+
+
+def starting_point(features: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Log-weights, means and log-scales of the best mixture by BIC with at most `limit` parts.
+
+    Gradients cannot merge two components that share a cluster: the ELBO is almost flat until one
+    of them is empty. So EM starts with too many, and removes the least useful one by one.
+    """
+    rows, width = features.shape
+    x = features[:, : width // 2]
+    seeds = _spread_seeds(x, 2 * limit)
+    statistics = features.new_zeros(len(seeds), width)
+    statistics.index_add_(0, torch.cdist(x, seeds).argmin(1), features)
+    candidates = []
+    while True:
+        log_likelihood, statistics = _run_em(statistics, features)
+        mixture = _maximisation_step(statistics)
+        if len(statistics) <= limit:
+            candidates.append(
+                (log_likelihood - len(statistics) * width * math.log(rows) / 2, mixture)
+            )
+        if len(statistics) == 1:
+            return max(candidates, key=lambda candidate: candidate[0])[1]
+        responsibility = (coefficients(*mixture) @ features.T).softmax(0)
+        without = (1 - responsibility).clamp_min(1e-30).log().sum(1)
+        without -= rows * torch.log1p(-mixture[0].exp())
+        statistics = statistics[without.argsort()[:-1]]
+
+
+def _spread_seeds(x: Tensor, count: int) -> Tensor:
+    """k-means++ (Arthur and Vassilvitskii 2007). It gives fewer seeds if rows run out."""
+    seeds = [x[torch.randint(len(x), ())]]
+    distance = (x - seeds[0]).square().sum(1)
+    while len(seeds) < count and distance.any():
+        seeds.append(x[torch.multinomial(distance, 1)[0]])
+        distance = distance.minimum((x - seeds[-1]).square().sum(1))
+    return torch.stack(seeds)
+
+
+def _run_em(statistics: Tensor, features: Tensor) -> tuple[float, Tensor]:
+    previous = -math.inf
+    for _ in range(50):
+        total, statistics = expectation_step(
+            coefficients(*_maximisation_step(statistics)), features
+        )
+        if total - previous < max(0.1, 2e-5 * len(features)):
+            break
+        previous = total.item()
+    return total.item(), statistics
+
+
+def _maximisation_step(statistics: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    counts = statistics[:, -1:].clamp_min(1e-3)
+    means, squares = (statistics[:, :-1] / counts).chunk(2, 1)
+    # The last term stops a component from collapsing on a few points, and fades as it grows.
+    variances = (squares - means.square()).clamp_min(0) + 0.1 / counts.square()
+    return (counts[:, 0] / counts.sum()).log(), means, variances.log() / 2

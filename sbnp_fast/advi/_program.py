@@ -1,0 +1,93 @@
+"""A model function together with what its first run showed."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from ._trace import Trace
+
+
+class Program:
+    """Runs a model, and holds it to the global latents and networks of its first run."""
+
+    def __init__(
+        self,
+        model: Callable[..., object],
+        batch: Sequence[Tensor],
+        dtype: torch.dtype,
+        device: torch.device,
+    ) -> None:
+        self.model, self.dtype, self.device = model, dtype, device
+        first = self._trace(None, batch)
+        if not first._latents:
+            raise ValueError("the model declares no latent")
+        self.modules = torch.nn.ModuleList(first._modules)
+        latents = {name: site for name, site in first._latents.items() if site.encoded is None}
+        self.start = {name: site.z.detach() for name, site in latents.items()}
+        self.transforms = {name: site.support.transform for name, site in latents.items()}
+        self.is_real = {name: site.support.is_real for name, site in latents.items()}
+        # As for Uniform(0, θ): the map to the support is then another one for every draw.
+        self.has_moving_support = any(
+            site.support.transform(site.z.detach()).requires_grad
+            for site in first._latents.values()
+        )
+        self.names = set(first._latents)
+
+    def split(self, vector: Tensor) -> dict[str, Tensor]:
+        """Cut the last axis of `vector` into the global latents, in real space."""
+        pieces = vector.split([z.numel() for z in self.start.values()], -1)
+        return {
+            name: piece.view(vector.shape[:-1] + z.shape)
+            for (name, z), piece in zip(self.start.items(), pieces, strict=True)
+        }
+
+    def join(self, pieces: Sequence[Tensor]) -> Tensor:
+        """The inverse of `split`, for one draw."""
+        if not pieces:
+            return torch.empty(0, dtype=self.dtype, device=self.device)
+        return torch.cat([piece.reshape(-1) for piece in pieces])
+
+    def run(self, draws: Mapping[str, Tensor], batch: Sequence[Tensor]) -> Trace:
+        trace = self._trace(draws, batch)
+        if changed := self.names ^ set(trace._latents):
+            raise ValueError(f"the model must declare {sorted(changed)} in every run or in none")
+        if trace._modules.keys() - self.modules:
+            raise ValueError(
+                "the model uses another encoder or module than in its first run; "
+                "create networks once, outside the model function"
+            )
+        return trace
+
+    def check_rows(self, batch: Sequence[Tensor], other: Sequence[Tensor]) -> None:
+        """Compare two batches of different length, for anything that would be scaled wrongly."""
+        with torch.no_grad():
+            one, two = self.run(self.start, batch), self.run(self.start, other)
+        for term, again in zip(one._terms, two._terms, strict=False):
+            if term.size is not None and term.size == again.size:
+                raise ValueError(
+                    f"{term.label} is not sliced into minibatches; pass its values to fit as a "
+                    "data argument, or use add_prior if they do not belong to rows"
+                )
+
+    def _trace(self, draws: Mapping[str, Tensor] | None, batch: Sequence[Tensor]) -> Trace:
+        trace = Trace(draws, batch, self.dtype, self.device)
+        # The model's constants belong beside the data. The context slows every op, so not on CPU.
+        with contextlib.nullcontext() if self.device.type == "cpu" else self.device:
+            self.model(trace, *batch)
+        return trace
+
+
+@contextlib.contextmanager
+def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
+    """Fix all randomness inside, a network's dropout too, and restore torch's generators after."""
+    devices = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices, enabled=seed is not None):
+        if seed is not None:
+            torch.default_generator.manual_seed(int(seed))
+            for cuda in devices:
+                torch.cuda.set_rng_state(
+                    torch.Generator(cuda).manual_seed(int(seed)).get_state(), cuda
+                )
+        yield

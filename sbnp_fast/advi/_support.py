@@ -1,0 +1,115 @@
+"""The map from real space to a prior's support, and the prior's density in real space."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import (
+    Beta,
+    Dirichlet,
+    Distribution,
+    ExpTransform,
+    Gamma,
+    Independent,
+    Transform,
+    biject_to,
+    constraints,
+)
+from torch.nn.functional import logsigmoid
+
+from .. import logits_to_simplex, stick_breaking
+from ..distributions import StickBreakingTransform
+
+
+class Support:
+    """The bijection for one latent's prior."""
+
+    def __init__(self, name: str, prior: Distribution) -> None:
+        if not isinstance(prior, Distribution):
+            raise TypeError(f"the prior of {name!r} must be a torch distribution, got {prior!r}")
+        while type(prior) is Independent:  # every density is summed anyway
+            prior = prior.base_dist
+        self.prior = prior
+        support = prior.support
+        if isinstance(support, constraints.MixtureSameFamilyConstraint):
+            support = support.base_constraint
+        while isinstance(support, constraints.independent):
+            support = support.base_constraint
+        self.is_real = support is constraints.real
+        self.is_simplex = support is constraints.simplex
+        try:
+            self.transform: Transform = (
+                StickBreakingTransform() if self.is_simplex else biject_to(support)
+            )
+        except NotImplementedError:
+            cause = (
+                "is discrete; sum it out of the model, for example with MixtureSameFamily"
+                if support is not None and support.is_discrete
+                else f"has the support {support}, which biject_to does not cover"
+            )
+            raise ValueError(f"the prior of {name!r}, {type(prior).__name__}, {cause}") from None
+
+    @property
+    def shape(self) -> torch.Size:
+        """The latent's shape in real space."""
+        shape = self.prior.batch_shape + self.prior.event_shape
+        return torch.Size(self.transform.inverse_shape(shape))
+
+    def default_start(self) -> Tensor:
+        """The mean of a prior on the reals, if it has one; otherwise the origin of real space."""
+        if self.is_real:
+            try:
+                return self.prior.mean.nan_to_num(0.0, 0.0, 0.0)
+            except NotImplementedError:
+                pass
+        return torch.zeros(self.shape)
+
+    def constrain(self, z: Tensor, log: bool) -> tuple[Tensor, Tensor]:
+        """The value at `z` (or a simplex's log-weights), and log prior + log |det J|, summed.
+
+        Dirichlet, Beta and Gamma are scored from exact logs. With a small concentration, most of
+        their mass lies where the value itself rounds to the edge of the support.
+        """
+        prior = self.prior
+        if type(prior) is Dirichlet:
+            log_weights, _ = logits_to_simplex(z, log=True)
+            value = log_weights if log else self.transform(z)
+            return value, _dirichlet_with_jacobian(prior.concentration, log_weights)
+        value = self.transform(z)
+        if type(self.transform) is ExpTransform:
+            value = value.clamp_min(torch.finfo(z.dtype).tiny)
+        if type(prior) is Beta:
+            concentration = torch.stack([prior.concentration1, prior.concentration0], -1)
+            return value, _dirichlet_with_jacobian(
+                concentration, logsigmoid(torch.stack([z, -z], -1))
+            )
+        if type(prior) is Gamma:
+            shape, rate = prior.concentration, prior.rate
+            return value, (shape * (z + rate.log()) - rate * value - shape.lgamma()).sum()
+        density = prior.log_prob(value).sum()
+        if not self.is_real:
+            density = density + self.transform.log_abs_det_jacobian(z, value).sum()
+        return logits_to_simplex(z, log=True)[0] if log else value, density
+
+
+def _dirichlet_with_jacobian(concentration: Tensor, log_weights: Tensor) -> Tensor:
+    # log |det J| is the sum of the log-weights, which cancels the −1 of the density's α − 1.
+    density = (concentration * log_weights).sum(-1)
+    total = concentration.sum(-1)
+    # An expanded prior repeats a few numbers, and lgamma is the dearest part of a large one.
+    distinct = concentration[tuple(slice(None if s else 1) for s in concentration.stride())]
+    return (density + total.lgamma() - distinct.lgamma().mean(-1) * log_weights.shape[-1]).sum()
+
+
+def simplex_mean(loc: Tensor, scale: Tensor) -> Tensor:
+    """The mean weights, in float64, when the logits are independent Gaussians.
+
+    Rare weights are too heavy-tailed to average over draws. But the fractions are independent, so
+    the mean weights are those of the mean fractions, each a Gauss–Hermite sum.
+    """
+    sticks_left = torch.arange(loc.shape[-1], 0, -1, dtype=torch.float64, device=loc.device)
+    center = loc - sticks_left.log()
+    nodes, masses = np.polynomial.hermite_e.hermegauss(64)
+    fractions = torch.zeros_like(center)
+    for node, mass in zip(nodes, masses / masses.sum(), strict=True):
+        fractions.add_(center.add(scale, alpha=node).sigmoid_(), alpha=mass)
+    return stick_breaking(fractions.clamp_(max=1))
