@@ -18,6 +18,7 @@ import sbnp_fast as sf
 
 from .._arguments import LogPair, compute_dtype
 from ..reference.sticks import _log_sticks_left as log_sticks_left
+from ._parameters import is_eager
 
 
 class _Record:
@@ -28,13 +29,16 @@ class _Record:
         self.version = _version(draw)
         # Versions miss edits through `.data` or NumPy, and compiled or inference code has none.
         self.values = values.detach()
+        self.log_det: tuple[Tensor, int | None, Tensor] | None = None  # logits, version, value
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """Pickles as an empty dict, of the kind that `torch.load` accepts by default."""
         return OrderedDict, ()
 
-    def unedited(self, draw: Tensor) -> Tensor:
-        """A 0-dimensional flag, left on the device so that nothing waits for it."""
+    def unedited(self, draw: Tensor) -> Tensor | None:
+        """None if that is certain; else a flag, left on the device so that nothing waits for it."""
+        if draw.is_cpu and is_eager() and torch.equal(draw, self.values):
+            return None
         return ((draw == self.values) | self.values.isnan()).all()
 
 
@@ -73,22 +77,45 @@ def remember_weights(weights: Tensor, source: LogPair | tuple[Tensor]) -> Tensor
     return draw
 
 
+def remember_transform(logits: Tensor, weights: Tensor, log_det: Tensor) -> Tensor:
+    """`remember_weights`, keeping also the log-determinant that came from the same kernel."""
+    draw = remember_weights(weights, (logits.clone(),))
+    draw._weight_record.log_det = logits, _version(logits), log_det  # type: ignore[attr-defined]
+    return draw
+
+
+def known_log_det(logits: Tensor, weights: Tensor) -> Tensor | None:
+    """The log-determinant from the call that made these weights of these very logits, if any."""
+    version = _version(logits)
+    record = None if version is None else _record(weights, "_weight_record")
+    if record is None or record.log_det is None:
+        return None
+    source, source_version, log_det = record.log_det
+    same = source is logits and source_version == version
+    return log_det.clone() if same and log_det.requires_grad == logits.requires_grad else None
+
+
+def _through(step: Tensor, log_x: Tensor, limit: float) -> Tensor:
+    """log x, differentiated above `limit` as log(x + step): a zero with the draw's gradient."""
+    fixed = log_x.detach()
+    moved = fixed + (step * fixed.clamp(min=limit).neg().exp()).log1p()
+    return torch.where(fixed > limit, moved, log_x)
+
+
 def exact_fractions(v: Tensor) -> LogPair | None:
     """log v and log(1 - v) of a draw, or None for any other tensor."""
     record = _record(v, "_fraction_record")
     if record is None:
         return None
-    logs, unedited = torch.stack(record.logs), record.unedited(v)
-    wide = v.to(logs.dtype)
+    (log_v, log1m_v), unedited = record.logs, record.unedited(v)
+    wide = v.to(log_v.dtype)
     if v.requires_grad:
-        # log(v + step) = log v + log1p(step / v), at a step of zero that carries v's gradient.
-        fixed, step = logs.detach(), wide - wide.detach()
-        limit = math.log(_least_differentiable(v.dtype))
-        steps = torch.stack((step, -step)) * (-fixed.clamp(min=limit)).exp()
-        logs = torch.where(fixed.amin(0) > limit, fixed + steps.log1p(), logs)
+        step, limit = wide - wide.detach(), math.log(_least_differentiable(v.dtype))
+        log_v, log1m_v = _through(step, log_v, limit), _through(-step, log1m_v, limit)
+    if unedited is None:
+        return log_v, log1m_v
     edited = torch.where(unedited, 0.5, wide)
-    logs = torch.where(unedited, logs, torch.stack((edited.log(), (-edited).log1p())))
-    return logs[0], logs[1]
+    return log_v.where(unedited, edited.log()), log1m_v.where(unedited, (-edited).log1p())
 
 
 def exact_logits(weights: Tensor, floor: float = 0.0) -> Tensor:
@@ -104,10 +131,13 @@ def exact_logits(weights: Tensor, floor: float = 0.0) -> Tensor:
         logits = logits - record.logs[1] + log_sticks_left(logits)
     limit = _least_differentiable(weights.dtype)
     negligible = limit * torch.finfo(wide.dtype).eps
-    rounded = sf.simplex_to_logits(torch.where(unedited & (wide < negligible), negligible, wide))
+    if unedited is None and not weights.requires_grad:
+        return logits.clone()
+    raised = wide.clamp(min=negligible)
+    rounded = sf.simplex_to_logits(raised if unedited is None else raised.where(unedited, wide))
     if weights.requires_grad:
         # A logit compares a weight with the sum of the later ones, which is at least the next.
         large = wide > limit
         through_weights = logits.detach() + (rounded - rounded.detach())
         logits = torch.where(large[..., :-1] & large[..., 1:], through_weights, logits)
-    return torch.where(unedited, logits, rounded)
+    return logits if unedited is None else logits.where(unedited, rounded)

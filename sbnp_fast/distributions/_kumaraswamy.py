@@ -13,7 +13,7 @@ from .._arguments import Parameter, compute_dtype, result_type, sample_sizes
 from ..reference.operands import round_fraction
 from . import _formulas
 from ._draws import exact_fractions, remember_fractions
-from ._parameters import as_value, broadcast_parameters
+from ._parameters import as_value, broadcast_parameters, initialize, surely_in_unit_interval
 
 
 class Kumaraswamy(torch.distributions.Kumaraswamy):
@@ -29,10 +29,9 @@ class Kumaraswamy(torch.distributions.Kumaraswamy):
         concentration0: Parameter,
         validate_args: bool | None = None,
     ) -> None:
-        self.concentration1, self.concentration0 = broadcast_parameters(
-            concentration1=concentration1, concentration0=concentration0
-        )
-        Distribution.__init__(self, self.concentration1.shape, validate_args=validate_args)
+        a, b = broadcast_parameters(concentration1=concentration1, concentration0=concentration0)
+        self.concentration1, self.concentration0 = a, b
+        initialize(self, a.shape, torch.Size(), validate_args, a, b)
 
     def expand(
         self, batch_shape: Sequence[int], _instance: "Kumaraswamy | None" = None
@@ -115,7 +114,9 @@ class Kumaraswamy(torch.distributions.Kumaraswamy):
 
     def _checked(self, value: Parameter) -> Tensor:
         value = as_value(value, self.concentration1)
-        if self._validate_args:
+        if self._validate_args and not (
+            value.shape == self.batch_shape and surely_in_unit_interval(value)
+        ):
             self._validate_sample(value)
         return value
 

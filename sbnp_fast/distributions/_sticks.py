@@ -14,7 +14,7 @@ from ..reference.special import log1mexp
 from ..reference.sticks import log_weights, require_axis
 from . import _formulas
 from ._draws import exact_logits, log_sticks_left, remember_weights
-from ._parameters import broadcast_parameters
+from ._parameters import broadcast_parameters, initialize
 
 
 class StickWeights(Distribution):
@@ -115,7 +115,7 @@ class KumaraswamyStickBreaking(StickWeights):
         self.a, self.b = broadcast_parameters(a=a, b=b)
         require_axis("a or b", self.a)
         shape = self.a.shape
-        super().__init__(shape[:-1], torch.Size((shape[-1] + 1,)), validate_args)
+        initialize(self, shape[:-1], torch.Size((shape[-1] + 1,)), validate_args, self.a, self.b)
 
     def expand(
         self, batch_shape: Sequence[int], _instance: "KumaraswamyStickBreaking | None" = None
@@ -143,9 +143,9 @@ class GEM(StickWeights):
     ) -> None:
         if not is_integer(sticks) or sticks < 0:
             raise ValueError(f"sticks must be a non-negative integer, got {sticks!r}")
-        (self.concentration,) = broadcast_parameters(concentration=concentration)
-        self.sticks = sticks
-        super().__init__(self.concentration.shape, torch.Size((sticks + 1,)), validate_args)
+        (c,) = broadcast_parameters(concentration=concentration)
+        self.concentration, self.sticks = c, sticks
+        initialize(self, c.shape, torch.Size((sticks + 1,)), validate_args, c)
 
     def expand(self, batch_shape: Sequence[int], _instance: "GEM | None" = None) -> "GEM":
         new = self._get_checked_instance(GEM, _instance)

@@ -6,7 +6,7 @@ from torch import Tensor
 import sbnp_fast as sf
 
 from .._arguments import floating_tensor
-from ._draws import exact_logits, remember_weights
+from ._draws import exact_logits, known_log_det, remember_transform
 
 
 class StickBreakingTransform(torch.distributions.StickBreakingTransform):
@@ -17,11 +17,11 @@ class StickBreakingTransform(torch.distributions.StickBreakingTransform):
     """
 
     def _call(self, x: Tensor) -> Tensor:
-        weights, _ = sf.logits_to_simplex(x)
-        return remember_weights(weights, (x.clone(),))
+        return remember_transform(x, *sf.logits_to_simplex(x))
 
     def _inverse(self, y: Tensor) -> Tensor:
         return exact_logits(floating_tensor("weights", y)).to(y.dtype)
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
-        return sf.logits_to_simplex(x)[1]
+        log_det = known_log_det(floating_tensor("logits", x), y)
+        return sf.logits_to_simplex(x)[1] if log_det is None else log_det

@@ -177,6 +177,7 @@ def test_underflowed_weights_from_the_transform():
     logits = base.sample((50,))
     weights, original = transform(logits), logits.clone()
     logits.zero_()
+    transform.inv(weights).zero_()
     assert torch.equal(transform.inv(weights), original)
     want = base.log_prob(original).sum(-1) - transform.log_abs_det_jacobian(original, weights)
     assert_close(TransformedDistribution(base, transform).log_prob(weights), want)
@@ -184,3 +185,18 @@ def test_underflowed_weights_from_the_transform():
     logs, _ = sf.logits_to_simplex(original.double(), log=True)
     remainders = logs.flip(-1).logcumsumexp(-1).sum(-1)
     assert_close(GEM(1.0, 6).log_prob(weights), (logs[:, -1] - remainders).float())
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda x: x, lambda x: x + 1, lambda x: x.add_(1), lambda x: x.requires_grad_()],
+    ids=["none", "other logits", "edited logits", "logits that now need a gradient"],
+)
+def test_the_log_determinant_is_that_of_the_logits_given(change):
+    transform, logits = StickBreakingTransform(), torch.randn(3, 4)
+    weights = transform(logits)
+    transform.log_abs_det_jacobian(logits, weights).zero_()
+    logits = change(logits)
+    log_det = transform.log_abs_det_jacobian(logits, weights)
+    assert torch.equal(log_det, sf.logits_to_simplex(logits)[1])
+    assert log_det.requires_grad == logits.requires_grad

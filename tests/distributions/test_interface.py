@@ -72,6 +72,9 @@ def test_independent_and_transformed(make):
         (lambda: Kumaraswamy(torch.ones(2), torch.ones(3)), ValueError, r"concentration0 \[3\]"),
         (lambda: Kumaraswamy(1, 1).rsample(3), TypeError, "sample_shape .* got 3"),
         (lambda: Kumaraswamy(1, 1).log_prob(1.5), ValueError, "within the support"),
+        (lambda: Kumaraswamy(1, 1).log_prob(float("nan")), ValueError, "within the support"),
+        (lambda: Kumaraswamy(1, torch.ones(2)).log_prob(torch.ones(3)), ValueError, "broadcast"),
+        (lambda: Kumaraswamy(1, torch.ones(2)).cdf(torch.ones(3)), ValueError, "broadcast"),
         (lambda: Kumaraswamy(1, 1).cdf(-0.5), ValueError, "within the support"),
         (lambda: Kumaraswamy(1, 1).icdf(1.5), ValueError, "within the support"),
         (lambda: Kumaraswamy(1, 1).cdf([0.5]), TypeError, "value must be a tensor .* got list"),
@@ -90,7 +93,8 @@ def test_independent_and_transformed(make):
         (lambda: StickBreakingTransform().inv([1.0]), TypeError, "weights .* got list"),
     ],
 )
-def test_bad_input(call, error, message):
+def test_bad_input(call, error, message, monkeypatch):
+    monkeypatch.setattr(td.Distribution, "_validate_args", True)  # torch.compile turns it off
     with pytest.raises(error, match=message):
         call()
 

@@ -50,7 +50,7 @@ def test_a_first_weight_of_zero_has_its_limiting_density():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_long_draws_pass_validation(dtype):
-    q = GEM(torch.tensor([0.5, 300.0], dtype=dtype), 2000)
+    q = GEM(torch.tensor([0.5, 300.0], dtype=dtype), 2000, validate_args=True)
     x = q.sample((5,))
     assert x.dtype == q.log_prob(x).dtype == q.mean.dtype == q.entropy().dtype == dtype
     assert not q.log_prob(x).isnan().any()
