@@ -5,7 +5,6 @@ project(sbnp_fast LANGUAGES CXX)
 set(SBNP_VERSION "" CACHE STRING "The package's version")
 set(TORCH_ROOT "" CACHE PATH "The directory of the installed torch package")
 set(SBNP_CUDA_ARCHITECTURES "" CACHE STRING "As CMAKE_CUDA_ARCHITECTURES; empty for no CUDA")
-option(SBNP_SANITIZERS "Also define the test libraries of tests/native" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CUDA_STANDARD 20)
@@ -90,6 +89,4 @@ target_compile_definitions(_build_info PRIVATE
   SBNP_CUDA_ARCHITECTURES="${architectures}")
 install(TARGETS _build_info DESTINATION .)
 
-if(SBNP_SANITIZERS)
-  add_subdirectory(tests/native)
-endif()
+add_subdirectory(tests/native EXCLUDE_FROM_ALL)

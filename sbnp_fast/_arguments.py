@@ -48,6 +48,12 @@ def result_type(arguments: Mapping[str, Parameter | None]) -> tuple[torch.dtype,
     return dtype, device
 
 
+def check_device(name: str, x: Tensor, device: torch.device) -> None:
+    """As in torch, a CPU scalar may go with tensors on any device."""
+    if x.device != device and not (x.is_cpu and x.dim() == 0):
+        raise ValueError(f"{name} must be on {device}, got {x.device}")
+
+
 def broadcast_shape(tensors: dict[str, Tensor]) -> torch.Size:
     try:
         return torch.broadcast_shapes(*[x.shape for x in tensors.values()])
@@ -114,6 +120,11 @@ def sample_sizes(sample_shape: Sequence[int]) -> tuple[int, ...]:
         if not is_integer(size) or size < 0:
             raise ValueError(f"sample_shape must hold non-negative integers, got {sample_shape!r}")
     return tuple(sample_shape)
+
+
+def check_noise_shape(u: Tensor, shape: Sequence[int]) -> None:
+    if u.shape != tuple(shape):
+        raise ValueError(f"u must have the draw's shape {list(shape)}, got {list(u.shape)}")
 
 
 def noise_key(

@@ -13,6 +13,7 @@ from ._arguments import (
     Parameter,
     check_dim,
     check_flags,
+    check_noise_shape,
     choice,
     floating_tensor,
     log_pair,
@@ -184,6 +185,8 @@ def stick_breaking_latent(
     if 0 in samples:
         # The kernel computes the KL along with a first sample.
         weights, kl = _draw(definitions.latent, parameters, None, generator, (), *options)
+        if u is not None:
+            check_noise_shape(floating_tensor("u", u), (*samples, *kl.shape, weights.shape[-1] - 1))
         return weights.expand(samples + weights.shape), kl
     return _draw(definitions.latent, parameters, u, generator, samples, *options)
 

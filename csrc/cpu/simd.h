@@ -15,15 +15,33 @@ namespace sbnp {
 
 #if defined(__AVX512F__)
 constexpr int kRegisterBytes = 64;
+#define SBNP_X86(name) _mm512_##name
 #elif defined(__AVX2__)
 constexpr int kRegisterBytes = 32;
+#define SBNP_X86(name) _mm256_##name
 #else
 constexpr int kRegisterBytes = 16;
+#define SBNP_X86(name) _mm_##name
 #endif
 
 template <class T, int Width>
 struct Register {
   typedef T type __attribute__((vector_size(Width * sizeof(T))));
+
+#ifdef __SSE2__
+  // Compilers make a comparison and a blend of the portable form.
+  static SBNP_INLINE type at_least(type x, type low) {
+    if constexpr (sizeof(T) == 4) return SBNP_X86(max_ps)(low, x);
+    else return SBNP_X86(max_pd)(low, x);
+  }
+  static SBNP_INLINE type at_most(type x, type high) {
+    if constexpr (sizeof(T) == 4) return SBNP_X86(min_ps)(high, x);
+    else return SBNP_X86(min_pd)(high, x);
+  }
+#else
+  static SBNP_INLINE type at_least(type x, type low) { return low > x ? low : x; }
+  static SBNP_INLINE type at_most(type x, type high) { return high < x ? high : x; }
+#endif
 };
 
 template <class T, int... I>
@@ -153,12 +171,9 @@ using PairRegister = Register<uint64_t, kRegisterBytes / 8>::type;
 
 // The even words times a factor. Compilers do not find the one instruction that does it.
 SBNP_INLINE WordRegister multiply_even(WordRegister x, uint32_t factor) {
-#if defined(__AVX512F__)
-  return WordRegister(_mm512_mul_epu32(__m512i(x), _mm512_set1_epi64(factor)));
-#elif defined(__AVX2__)
-  return WordRegister(_mm256_mul_epu32(__m256i(x), _mm256_set1_epi64x(factor)));
-#elif defined(__SSE2__)
-  return WordRegister(_mm_mul_epu32(__m128i(x), _mm_set1_epi64x(factor)));
+#ifdef __SSE2__
+  using Integers = Register<long long, kRegisterBytes / 8>::type;
+  return WordRegister(SBNP_X86(mul_epu32)(Integers(x), Integers{} + factor));
 #else
   return WordRegister((PairRegister(x) & 0xFFFFFFFF) * factor);
 #endif

@@ -9,7 +9,10 @@ namespace {
 
 constexpr int kWarpsPerBlock = 4;
 // Enough to fill any GPU several times over. It bounds the scratch memory for checkpoints.
-constexpr int64_t kMaxBlocks = 16384;
+#ifndef SBNP_MAX_BLOCKS
+#define SBNP_MAX_BLOCKS 16384
+#endif
+constexpr int64_t kMaxBlocks = SBNP_MAX_BLOCKS;
 
 template <class P, class T>
 __global__ void __launch_bounds__(kWarpsPerBlock* kWarp)

@@ -9,7 +9,7 @@ namespace sbnp {
 // The sampler on the inputs a, b, u, shared by every kernel that draws.
 template <class V>
 struct Sampler {
-  V a, b, u, ell;
+  V a, b, u;
   DrawSlopes<V> slopes;
 
   SBNP_INLINE Draw<V> run(const Options& options, V a_in, V b_in, V u_in) {
@@ -17,22 +17,20 @@ struct Sampler {
     a = positive(a_in, options.log_params);
     b = positive(b_in, options.log_params);
     u = at_most(at_least(in_unit_interval(u_in), L::kLeast), 1 - L::kEpsilon / 2);
-    ell = log(u) / b;
-    const Draw<V> result = draw(ell, a);
+    const Draw<V> result = draw(log(u) / b, a);
     slopes = result.slopes;
     return result;
   }
 
   SBNP_INLINE void pull_back(const Options& options, LogFraction<V> cotangent, V& d_a, V& d_b,
                              V& d_u, bool wants_u) const {
-    const V d_ell = dot(cotangent, slopes.by_ell);
     d_a = dot(cotangent, slopes.by_log_a);
-    d_b = -chain(d_ell, ell);
+    d_b = dot(cotangent, slopes.by_log_b);
+    d_u = wants_u ? -d_b / log(u) / u : 0;
     if (!options.log_params) {
       d_a = chain(d_a, 1 / a);
       d_b = chain(d_b, 1 / b);
     }
-    d_u = wants_u ? d_ell / b / u : 0;
   }
 };
 

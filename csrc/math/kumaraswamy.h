@@ -15,15 +15,15 @@ struct LogFraction {
 template <class V>
 constexpr int kDeep = V::kDouble ? -600 : -60;
 
-// The slopes of log v and log(1 - v) in log a and in ell.
+// The slopes of log v and log(1 - v) in log a and log b.
 template <class V>
 struct DrawSlopes {
-  LogFraction<V> by_log_a, by_ell;
+  LogFraction<V> by_log_a, by_log_b;
 };
 
 template <class V>
 struct Draw {
-  V v;
+  V v, complement;
   LogFraction<V> logs;
   DrawSlopes<V> slopes;
 };
@@ -32,6 +32,7 @@ struct Draw {
 template <class V>
 SBNP_INLINE Draw<V> draw(V ell, V a) {
   const V inverse_a = 1 / a;
+  ell = at_most(ell, -Limits<V>::kLeastNormal);
   const Exponential<V> power = exponential(ell);
   const V log_v = log_complement(power) * inverse_a;
   const Exponential<V> v = exponential(log_v);
@@ -39,10 +40,12 @@ SBNP_INLINE Draw<V> draw(V ell, V a) {
   const auto deep = ell < kDeep<V>;
   const V log1m_v = select(deep, ell, 0) + log_given(select(deep, inverse_a, v.complement),
                                                      select(deep, inverse_a - 1, -v.value));
-  const V odds = v.value / v.complement, descent = power.value / power.complement * inverse_a;
+  const V odds = v.value / v.complement;
+  const V descent = power.value * (ell / power.complement) * inverse_a;
   return {v.value,
+          v.complement,
           {log_v, log1m_v},
-          {{-log_v, select(deep, -1, odds * log_v)}, {-descent, select(deep, 1, odds * descent)}}};
+          {{-log_v, select(deep, -1, odds * log_v)}, {descent, -select(deep, ell, odds * descent)}}};
 }
 
 template <class V>

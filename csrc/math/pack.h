@@ -25,6 +25,9 @@ struct Register;
 template <class T>
 struct Register<T, 1> {
   using type = T;
+  // These two keep a NaN in x.
+  static SBNP_INLINE T at_least(T x, T low) { return low > x ? low : x; }
+  static SBNP_INLINE T at_most(T x, T high) { return high < x ? high : x; }
 };
 
 template <class R, int... I>
@@ -74,9 +77,12 @@ struct Pack {
   friend SBNP_INLINE Pack select(Flags flags, Pack yes, Pack no) {
     return {FromParts{}, (flags.part[I] ? yes.part[I] : no.part[I])...};
   }
-  // These two keep a NaN in x.
-  friend SBNP_INLINE Pack at_least(Pack x, Pack low) { return select(low > x, low, x); }
-  friend SBNP_INLINE Pack at_most(Pack x, Pack high) { return select(high < x, high, x); }
+  friend SBNP_INLINE Pack at_least(Pack x, Pack low) {
+    return {FromParts{}, Register<T, Width>::at_least(x.part[I], low.part[I])...};
+  }
+  friend SBNP_INLINE Pack at_most(Pack x, Pack high) {
+    return {FromParts{}, Register<T, Width>::at_most(x.part[I], high.part[I])...};
+  }
 
   SBNP_INLINE Bits bits() const {
     return {typename Bits::FromParts{}, reinterpret<typename Bits::Part>(part[I])...};

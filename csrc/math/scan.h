@@ -75,7 +75,7 @@ struct WideAffine {
   SBNP_INLINE Wide<V> value() const { return {part[2], part[3]}; }
 };
 
-// What one pack hands to the next. Mantissas grow by at most 2^kLanes within a pack.
+// What one pack hands to the next. Mantissas grow by at most 2^65 within a pack of 64.
 template <class M>
 SBNP_INLINE M renormalised(M x) {
   return x;

@@ -81,7 +81,7 @@ SBNP_OUTLINE Series<V> integrated_series(V a, V b) {
     const V weight = w * exp(-w) * (fold + 1) * (1.0 / kPerUnit), ell = -w * inverse_b;
     const Draw<V> v = draw(ell, a);
     sum = {sum.value - weight * v.logs.log1m_v, sum.by_log_a - weight * v.slopes.by_log_a.log1m_v,
-           sum.by_log_b + weight * ell * v.slopes.by_ell.log1m_v};
+           sum.by_log_b - weight * v.slopes.by_log_b.log1m_v};
   }
   return sum;
 }

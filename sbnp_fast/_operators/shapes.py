@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from .._arguments import broadcast_shape, check_dim, compute_dtype
+from .._arguments import broadcast_shape, check_device, check_dim, compute_dtype
 
 _PRIOR = ("alpha", "beta")
 
@@ -24,10 +24,10 @@ def _batch_shape(inputs: dict[str, Tensor]) -> list[int]:
 
 
 def _empty(inputs: dict[str, Tensor], shape: list[int], dtype: torch.dtype) -> Tensor:
-    tensors = list(inputs.values())
-    return next((x for x in tensors if x.device.type != "cpu"), tensors[0]).new_empty(
-        shape, dtype=dtype
-    )
+    first = next((x for x in inputs.values() if not x.is_cpu), next(iter(inputs.values())))
+    for name, x in inputs.items():
+        check_device(name, x, first.device)
+    return first.new_empty(shape, dtype=dtype)
 
 
 def fake_outputs(kernel: OpOverload) -> Callable[..., Any]:

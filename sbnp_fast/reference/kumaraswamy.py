@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._arguments import LogPair, Parameter, check_flags, log_pair, noise_key, sample_sizes
+from .._arguments import LogPair, Parameter, check_flags, check_noise_shape, log_pair, noise_key, sample_sizes
 from .noise import uniform
 from .operands import positive, round_fraction, widen
 from .special import log1mexp
@@ -29,8 +29,7 @@ def draw(
     if key is not None:
         u = uniform(key, shape, a.dtype)
     assert u is not None
-    if u.shape != tuple(shape):
-        raise ValueError(f"u must have the draw's shape {list(shape)}, got {list(u.shape)}")
+    check_noise_shape(u, shape)
     u = u.to(a)
     # torch.rand can give 0; anything outside [0, 1] is left to become NaN.
     u = torch.where((u == 0) | (u == 1), round_fraction(u, u.dtype), u)

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from .._arguments import Parameter, broadcast_shape, compute_dtype, result_type
+from .._arguments import Parameter, broadcast_shape, check_device, compute_dtype, result_type
 
 
 def widen(**arguments: Parameter | None) -> tuple[torch.dtype, list[Tensor]]:
@@ -18,8 +18,7 @@ def widen(**arguments: Parameter | None) -> tuple[torch.dtype, list[Tensor]]:
     tensors = {}
     for name, value in arguments.items():
         if isinstance(value, Tensor):
-            if value.device != device and not (value.is_cpu and value.dim() == 0):
-                raise ValueError(f"{name} must be on {device}, got {value.device}")
+            check_device(name, value, device)
             tensors[name] = value.to(device, wide)
         elif value is not None:
             tensors[name] = torch.full((), value, dtype=wide, device=device)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 RANGES = {"positive": (0.4, 4.0), "unit": (0.05, 0.95), "real": (-1.5, 1.5), "near 1": (0.8, 1.2)}
 P, U, R = "positive", "unit", "real"
@@ -105,6 +106,27 @@ CASES = [
     Case("to_simplex-log", (R,), lambda ops, x: ops.logits_to_simplex(x, log=True)),
     Case("from_simplex", (U,), lambda ops, y: ops.simplex_to_logits(y)),
 ]
+
+
+VIEWS = {
+    "transposed": lambda x: x.transpose(0, -1).contiguous().transpose(0, -1),
+    "spaced": lambda x: torch.stack([x, x], -1)[..., 1],
+    "sliced": lambda x: torch.cat([x, x], -1)[..., 1 : x.shape[-1] + 1],
+    "expanded-rows": lambda x: x[:1].expand(x.shape),
+    "expanded-columns": lambda x: x[..., :1].expand(x.shape),
+    "constant": lambda x: x.flatten()[0].expand(x.shape),
+}
+
+
+class KernelCalls(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        if operator.namespace == "sbnp_fast":
+            self.calls.append((operator, arguments))
+        return operator(*arguments, **(keywords or {}))
 
 
 def assert_agree(got, want):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from op_cases import assert_agree, some_cotangent
+from op_cases import VIEWS, assert_agree, some_cotangent
 
 import sbnp_fast as sf
 
@@ -59,16 +59,6 @@ def half_pair_call(case):
     if "log_prob" in case.name:
         return lambda ops, x, a, b: ops.kumaraswamy_log_prob((-x, -x.detach().flip(0)), a, b)
     return lambda ops, v: ops.stick_breaking((-v, -v.detach().flip(0)))
-
-
-VIEWS = {
-    "transposed": lambda x: x.transpose(0, -1).contiguous().transpose(0, -1),
-    "spaced": lambda x: torch.stack([x, x], -1)[..., 1],
-    "sliced": lambda x: torch.cat([x, x], -1)[..., 1 : x.shape[-1] + 1],
-    "expanded-rows": lambda x: x[:1].expand(x.shape),
-    "expanded-columns": lambda x: x[..., :1].expand(x.shape),
-    "constant": lambda x: x.flatten()[0].expand(x.shape),
-}
 
 
 @pytest.mark.parametrize("view", VIEWS)

@@ -4,9 +4,8 @@ import io
 
 import pytest
 import torch
-from op_cases import CASES, assert_agree, some_cotangent
+from op_cases import CASES, KernelCalls, assert_agree, some_cotangent
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import sbnp_fast as sf
 
@@ -18,19 +17,8 @@ def fresh_compiler():
     torch.compiler.reset()
 
 
-class Recorder(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
-        if operator.namespace == "sbnp_fast":
-            self.calls.append((operator, arguments))
-        return operator(*arguments, **(keywords or {}))
-
-
 def test_opcheck(case, device):
-    with Recorder() as recorder:
+    with KernelCalls() as recorder:
         case.evaluate(sf, case.inputs((3, 4), torch.float32, device))
     (forward, arguments), (backward, backward_arguments) = recorder.calls
 
