@@ -31,12 +31,16 @@ struct Register {
 #ifdef __SSE2__
   // Compilers make a comparison and a blend of the portable form.
   static SBNP_INLINE type at_least(type x, type low) {
-    if constexpr (sizeof(T) == 4) return SBNP_X86(max_ps)(low, x);
-    else return SBNP_X86(max_pd)(low, x);
+    if constexpr (sizeof(T) == 4)
+      return SBNP_X86(max_ps)(low, x);
+    else
+      return SBNP_X86(max_pd)(low, x);
   }
   static SBNP_INLINE type at_most(type x, type high) {
-    if constexpr (sizeof(T) == 4) return SBNP_X86(min_ps)(high, x);
-    else return SBNP_X86(min_pd)(high, x);
+    if constexpr (sizeof(T) == 4)
+      return SBNP_X86(min_ps)(high, x);
+    else
+      return SBNP_X86(min_pd)(high, x);
   }
 #else
   static SBNP_INLINE type at_least(type x, type low) { return low > x ? low : x; }
@@ -99,21 +103,45 @@ struct Lanes<Pack<T, Width, I...>> {
             (iota(std::make_integer_sequence<int, Width>()) + T(I * Width))...};
   }
 
-  // Lane j gets lane j - Step. What enters at the edge is unspecified.
+  // Lane j of one register gets lane j - Step. What enters at the edge is unspecified.
   template <int Step>
   static SBNP_INLINE V shift(V x) {
-    constexpr int kWhole = (kCount - Step) / Width, kRest = (kCount - Step) % Width;
-    return {typename V::FromParts{}, shuffle<from<kRest>>(x.part[(I + kWhole) % kParts],
-                                                          x.part[(I + kWhole + 1) % kParts])...};
+    return {{}, shuffle<from<(Width - Step) % Width>>(x.part[0], x.part[0])};
   }
 
   template <int Lane>
   static SBNP_INLINE V spread(V x) {
-    const auto part = shuffle<only<Lane % Width>>(x.part[Lane / Width], x.part[Lane / Width]);
-    return {typename V::FromParts{}, ((void)I, part)...};
+    return {{}, shuffle<only<Lane>>(x.part[0], x.part[0])};
+  }
+
+  // Moves element kParts j + i to lane j of register i, by separating even from odd elements.
+  static SBNP_INLINE V deal(V x) {
+    SBNP_UNROLL
+    for (int size = 1; size < kParts; size *= 2) {
+      x = {{},
+           shuffle<unzip<2 * I / kParts>>(x.part[2 * I % kParts], x.part[(2 * I + 1) % kParts])...};
+    }
+    return x;
+  }
+
+  // The inverse of deal.
+  static SBNP_INLINE V collect(V x) {
+    SBNP_UNROLL
+    for (int size = 1; size < kParts; size *= 2) {
+      x = {{}, shuffle<zip<I % 2>>(x.part[I / 2], x.part[I / 2 + kParts / 2])...};
+    }
+    return x;
   }
 
  private:
+  template <int Odd>
+  static constexpr int unzip(int j) {
+    return 2 * j + Odd;
+  }
+  template <int High>
+  static constexpr int zip(int j) {
+    return High * Width / 2 + j / 2 + j % 2 * Width;
+  }
   template <int First>
   static constexpr int from(int j) {
     return First + j;
@@ -142,7 +170,7 @@ SBNP_INLINE bool any(Mask<R, I...> flags) {
 }
 
 #ifdef __AVX512F__
-// These are single instructions here.
+// There are instructions for these.
 template <int... I>
 SBNP_INLINE Pack<float, 16, I...> scale(Pack<float, 16, I...> x, Pack<float, 16, I...> n) {
   return {{}, _mm512_scalef_ps(x.part[I], n.part[I])...};
@@ -153,16 +181,23 @@ SBNP_INLINE Pack<double, 8, I...> scale(Pack<double, 8, I...> x, Pack<double, 8,
   return {{}, _mm512_scalef_pd(x.part[I], n.part[I])...};
 }
 
-template <int... I>
+template <bool Centred>
+constexpr auto kInterval = Centred ? _MM_MANT_NORM_p75_1p5 : _MM_MANT_NORM_1_2;
+
+template <bool Centred = false, int... I>
 SBNP_INLINE Wide<Pack<float, 16, I...>> split(Pack<float, 16, I...> x) {
-  return {{{}, _mm512_getmant_ps(x.part[I], _MM_MANT_NORM_1_2, _MM_MANT_SIGN_src)...},
-          {{}, _mm512_getexp_ps(x.part[I])...}};
+  using V = Pack<float, 16, I...>;
+  const V mantissa{{}, _mm512_getmant_ps(x.part[I], kInterval<Centred>, _MM_MANT_SIGN_src)...};
+  const V exponent{{}, _mm512_getexp_ps(x.part[I])...};
+  return {mantissa, Centred ? exponent - V{{}, _mm512_getexp_ps(mantissa.part[I])...} : exponent};
 }
 
-template <int... I>
+template <bool Centred = false, int... I>
 SBNP_INLINE Wide<Pack<double, 8, I...>> split(Pack<double, 8, I...> x) {
-  return {{{}, _mm512_getmant_pd(x.part[I], _MM_MANT_NORM_1_2, _MM_MANT_SIGN_src)...},
-          {{}, _mm512_getexp_pd(x.part[I])...}};
+  using V = Pack<double, 8, I...>;
+  const V mantissa{{}, _mm512_getmant_pd(x.part[I], kInterval<Centred>, _MM_MANT_SIGN_src)...};
+  const V exponent{{}, _mm512_getexp_pd(x.part[I])...};
+  return {mantissa, Centred ? exponent - V{{}, _mm512_getexp_pd(mantissa.part[I])...} : exponent};
 }
 #endif
 

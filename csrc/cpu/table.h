@@ -20,17 +20,17 @@ struct TableCells<Pack<T, Width, I...>> {
     using Signed = typename Register<int32_t, Width>::type;
     const Offsets parts[] = {Offsets(__builtin_convertvector(first.part[I], Signed))...};
     memcpy(offsets_, parts, sizeof parts);
-    // Reading them back from memory is cheaper than extracting lanes, which compilers would do.
-    asm("" : "+m"(offsets_));
   }
 
-  SBNP_INLINE void load(int index, V (&chunk)[kChunk]) const {
+  SBNP_INLINE void load(int index, V (&chunk)[kChunk]) {
     const T* table;
     if constexpr (V::kDouble) {
       table = kSeriesFloat64 + index;
     } else {
       table = kSeriesFloat32 + index;
     }
+    // Reading them afresh is cheaper than the extracts and spills that compilers would choose.
+    asm("" : "+m"(offsets_));
     (transpose<I>(table, chunk), ...);
   }
 

@@ -8,14 +8,10 @@
 
 namespace sbnp {
 
-#ifndef SBNP_REGISTERS
-#define SBNP_REGISTERS 2
-#endif
-
 template <class T>
 class CpuWorker {
  public:
-  using V = CpuPack<T, SBNP_REGISTERS>;
+  using V = CpuPack<T, 4>;  // two registers are up to 1.6 times slower
   // 4 KiB for each operand keeps a tile in the first-level cache.
   static constexpr int kLanes = V::kSize, kCapacity = 4096 / sizeof(T), kPacks = kCapacity / kLanes;
 

@@ -32,6 +32,10 @@ struct Lanes<Lane<T>> {
     }
   }
 
+  // A thread's block is one element.
+  static SBNP_INLINE Lane<T> deal(Lane<T> x) { return x; }
+  static SBNP_INLINE Lane<T> collect(Lane<T> x) { return x; }
+
   template <int From>
   static SBNP_INLINE Lane<T> spread(Lane<T> x) {
     return __shfl_sync(kWholeWarp, x.part[0], From);

@@ -27,9 +27,9 @@ template <class V, class Kernel>
 struct Row {
   static constexpr Direction kOut = Kernel::kDirection;
   Place<V> at;
-  Scan<V, typename Kernel::template Outward<V>, kOut> outward;
-  Scan<V, typename Kernel::template Inward<V>, Direction(-kOut)> inward;
-  Scan<V, Sum<V>, kOut> sum;
+  Scan<V, Kernel::template Outward, kOut> outward;
+  Scan<V, Kernel::template Inward, Direction(-kOut)> inward;
+  Scan<V, Sum, kOut> sum;
 
   SBNP_INLINE auto is_last() const { return at.after == 0; }
   SBNP_INLINE V only_last(V x) const { return select(is_last(), x, 0); }

@@ -14,20 +14,20 @@ struct Latent : InLogs {
   template <class V>
   struct Saved {
     Sampler<V> sampler;
-    LogWeights<V> cotangent;
+    Weights<V> cotangent;
   };
 
   template <class V, class R>
   static SBNP_INLINE void forward(const Options& options, const V* in, V* out, R& row) {
-    emit(options, compose(options, Sampler<V>().run(options, in[0], in[1], in[4]).logs, row), out);
+    emit(compose(options, Sampler<V>().run(options, in[0], in[1], in[4]), row).weights, out);
     out[2] = row.at.leading ? row.total(Kl::value<V>(options, {in[0], in[1], in[2], in[3]})) : 0;
   }
 
   template <class V, class R>
   static SBNP_INLINE Saved<V> prepare(const Options& options, const V* in, const V* g, R& row) {
     Sampler<V> sampler;
-    const LogFraction<V> logs = sampler.run(options, in[0], in[1], in[4]).logs;
-    return {sampler, log_cotangent(options, logs, g, row)};
+    const Draw<V> v = sampler.run(options, in[0], in[1], in[4]);
+    return {sampler, log_cotangent(options, v, g, row)};
   }
 
   template <class V, class R>

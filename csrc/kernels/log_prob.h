@@ -48,7 +48,7 @@ struct LogProbOfPair : Pointwise {
     const auto at_zero = in[0] == -infinity, at_one = in[1] == -infinity, at_end = at_zero | at_one;
     const auto upper = in[1] < -kLn2, deep = in[1] < kDeep<V>;
     const Exponential<V> gap = exponential(in[1]);
-    const V log_x = select(upper, log_complement(gap), select(in[0] <= 0, in[0], Limits<V>::kNaN));
+    const V log_x = select(upper, log_complement(gap), at_most_zero(in[0]));
     const V log_power = a * log_x;
     const Exponential<V> power = exponential(log_power);
     const V odds = power.value / power.complement, descent = gap.value / gap.complement;

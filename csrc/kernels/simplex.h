@@ -9,30 +9,26 @@ namespace sbnp {
 struct ToSimplex : InLogs {
   static constexpr int kInputs = 1, kOutputs = 3, kCost = 4;
 
-  template <class V>
-  struct Sigmoid {
-    LogFraction<V> logs, slopes;
-  };
-
   // The offset makes zero logits give equal weights.
   template <class V>
-  static SBNP_INLINE Sigmoid<V> sigmoid(V logit, const Place<V>& at) {
-    const V z = logit - log(at.after + 1), e = exp(-magnitude(z));
+  static SBNP_INLINE Fraction<V> sigmoid(V logit, const Place<V>& at) {
+    const V z = logit - log(at.after + 1), e = exponential(-magnitude(z)).value;
     const V softplus = log1p(e), larger = 1 / (e + 1), smaller = e * larger;
-    return {{at_most(z, 0) - softplus, at_most(-z, 0) - softplus},
-            {select(z > 0, smaller, larger), -select(z > 0, larger, smaller)}};
+    return {select(z > 0, larger, smaller),
+            select(z > 0, smaller, larger),
+            {at_most(z, 0) - softplus, at_most(-z, 0) - softplus}};
   }
 
   template <class V>
   struct Saved {
     LogFraction<V> slopes;
-    LogWeights<V> cotangent;
+    Weights<V> cotangent;
   };
 
   template <class V, class R>
   static SBNP_INLINE void forward(const Options& options, const V* in, V* out, R& row) {
-    const LogWeights<V> logs = compose(options, sigmoid(in[0], row.at).logs, row);
-    emit(options, logs, out);
+    const auto [logs, weights] = compose(options, sigmoid(in[0], row.at), row);
+    emit(weights, out);
     if (!options.log) {
       // The map is onto the open simplex, and densities there divide by the weights.
       const V least = at_least(V(options.least_positive), Limits<V>::kLeastNormal);
@@ -44,9 +40,9 @@ struct ToSimplex : InLogs {
 
   template <class V, class R>
   static SBNP_INLINE Saved<V> prepare(const Options& options, const V* in, const V* g, R& row) {
-    const Sigmoid<V> v = sigmoid(in[0], row.at);
-    const LogWeights<V> cotangent = log_cotangent(options, v.logs, g, row);
-    return {v.slopes, {cotangent.own + g[2], cotangent.remainder + g[2]}};
+    const Fraction<V> v = sigmoid(in[0], row.at);
+    const Weights<V> cotangent = log_cotangent(options, v, g, row);
+    return {{v.complement, -v.v}, {cotangent.own + g[2], cotangent.remainder + g[2]}};
   }
 
   template <class V, class R>

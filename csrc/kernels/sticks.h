@@ -42,39 +42,48 @@ struct Sticks : Scanning {
   }
 };
 
-// The log of each element's weight and of what remains after it, or the cotangents of those.
+// Each element's weight and what remains after it; or the logs or cotangents of those.
 template <class V>
-struct LogWeights {
+struct Weights {
   V own, remainder;
 };
 
 // Sticks in log space, where the product is a sum and the backward pass needs no affine scan.
 struct InLogs : Scanning {
+  template <class V>
+  struct Composed {
+    Weights<V> logs, weights;  // the second are logs too, if the options ask for them
+  };
+
   template <class V, class R>
-  static SBNP_INLINE LogWeights<V> compose(const Options& options, LogFraction<V> v, R& row) {
-    const auto remaining = row.outward({v.log1m_v}, row.at);
-    return {unless_replaced(options, row, v.log_v, V(0)) + remaining.exclusive.value(),
-            remaining.inclusive.value()};
+  static SBNP_INLINE Composed<V> compose(const Options& options, const Fraction<V>& v, R& row) {
+    const auto log_remaining = row.outward({v.logs.log1m_v}, row.at);
+    const V before = log_remaining.exclusive.value();
+    const Weights<V> logs{unless_replaced(options, row, v.logs.log_v, V(0)) + before,
+                          log_remaining.inclusive.value()};
+    if (options.log) return {logs, logs};
+    const V remaining = exponential(before).value;
+    return {logs, {unless_replaced(options, row, v.v, V(1)) * remaining, v.complement * remaining}};
   }
 
   template <class V>
-  static SBNP_INLINE void emit(const Options& options, LogWeights<V> logs, V* out) {
-    out[0] = options.log ? logs.own : exp(logs.own);
-    out[1] = options.log ? logs.remainder : exp(logs.remainder);
+  static SBNP_INLINE void emit(Weights<V> weights, V* out) {
+    out[0] = weights.own;
+    out[1] = weights.remainder;
   }
 
+  // The cotangents of the log-weights.
   template <class V, class R>
-  static SBNP_INLINE LogWeights<V> log_cotangent(const Options& options, LogFraction<V> v,
-                                                 const V* g, R& row) {
+  static SBNP_INLINE Weights<V> log_cotangent(const Options& options, const Fraction<V>& v,
+                                              const V* g, R& row) {
     if (options.log) return {g[0], g[1]};
-    V weights[2];
-    emit(options, compose(options, v, row), weights);
-    return {chain(g[0], weights[0]), chain(g[1], weights[1])};
+    const Weights<V> weights = compose(options, v, row).weights;
+    return {chain(g[0], weights.own), chain(g[1], weights.remainder)};
   }
 
   // log(1 - v_k) enters every later log-weight.
   template <class V, class R>
-  static SBNP_INLINE LogFraction<V> pull_back(const Options& options, LogWeights<V> g, R& row) {
+  static SBNP_INLINE LogFraction<V> pull_back(const Options& options, Weights<V> g, R& row) {
     const V end = row.only_last(g.remainder);
     return {unless_replaced(options, row, g.own, V(0)),
             row.inward({g.own + end}, row.at).exclusive.value() + end};
@@ -88,19 +97,17 @@ struct LogSticks : InLogs {
   template <class V, class R>
   static SBNP_INLINE void forward(const Options& options, const V* in, V* out, R& row) {
     const V v = in_unit_interval(in[0]);
-    const LogWeights<V> logs = compose<V>(options, {log(v), log1p(-v)}, row);
-    out[0] = logs.own;
-    out[1] = logs.remainder;
+    emit(compose<V>(options, {v, 1 - v, {log(v), log1p(-v)}}, row).logs, out);
   }
 
   template <class V, class R>
-  static SBNP_INLINE LogWeights<V> prepare(const Options&, const V*, const V* g, R&) {
+  static SBNP_INLINE Weights<V> prepare(const Options&, const V*, const V* g, R&) {
     return {g[0], g[1]};
   }
 
   template <class V, class R>
-  static SBNP_INLINE void backward(const Options& options, LogWeights<V> saved, const V* in,
-                                   const V*, V* d, R& row) {
+  static SBNP_INLINE void backward(const Options& options, Weights<V> saved, const V* in, const V*,
+                                   V* d, R& row) {
     const V v = in_unit_interval(in[0]);
     d[0] = dot(pull_back(options, saved, row), {1 / v, -1 / (1 - v)});
   }
@@ -109,19 +116,24 @@ struct LogSticks : InLogs {
 struct SticksOfPair : InLogs {
   static constexpr int kInputs = 2, kOutputs = 2, kCost = 2;
 
+  template <class V>
+  static SBNP_INLINE Fraction<V> fraction(const V* in) {
+    const V log_v = at_most_zero(in[0]), log1m_v = at_most_zero(in[1]);
+    return {exponential(log_v).value, exponential(log1m_v).value, {log_v, log1m_v}};
+  }
+
   template <class V, class R>
   static SBNP_INLINE void forward(const Options& options, const V* in, V* out, R& row) {
-    emit(options, compose<V>(options, {in[0], in[1]}, row), out);
+    emit(compose(options, fraction(in), row).weights, out);
   }
 
   template <class V, class R>
-  static SBNP_INLINE LogWeights<V> prepare(const Options& options, const V* in, const V* g,
-                                           R& row) {
-    return log_cotangent<V>(options, {in[0], in[1]}, g, row);
+  static SBNP_INLINE Weights<V> prepare(const Options& options, const V* in, const V* g, R& row) {
+    return log_cotangent(options, fraction(in), g, row);
   }
 
   template <class V, class R>
-  static SBNP_INLINE void backward(const Options& options, LogWeights<V> saved, const V*, const V*,
+  static SBNP_INLINE void backward(const Options& options, Weights<V> saved, const V*, const V*,
                                    V* d, R& row) {
     const LogFraction<V> cotangent = pull_back(options, saved, row);
     d[0] = cotangent.log_v;

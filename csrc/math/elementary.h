@@ -41,17 +41,50 @@ struct Wide {
   V mantissa, exponent;
 };
 
-// |mantissa| is in [1, 2). The exponent of 0, infinity and NaN is -infinity, infinity and NaN.
-template <class V>
+// For a normal x. |mantissa| is in [1, 2), or in [3/4, 3/2) if `Centred`.
+template <bool Centred, class V>
+SBNP_INLINE Wide<V> split_normal(V x) {
+  using L = Limits<V>;
+  const auto half_octave = V(Centred ? L::kLeastNormal / 2 : 0).bits();
+  const auto field = (x.bits() + half_octave) & V(L::kInfinity).bits();
+  return {
+      V::from_bits(x.bits() - field + V(1).bits()),
+      V::from_bits((field >> L::kMantissaBits) | V(kRounder<V>).bits()) - (kRounder<V> + L::kBias)};
+}
+
+// x = mantissa 2^exponent. The exponent of 0, infinity and NaN is -infinity, infinity and NaN.
+template <bool Centred = false, class V>
 SBNP_INLINE Wide<V> split(V x) {
   using L = Limits<V>;
   const V size = magnitude(x), infinity = L::kInfinity;
-  const auto subnormal = size < L::kLeastNormal;
-  const auto bits = select(subnormal, x * 0x1p64, x).bits(), field = bits & infinity.bits();
-  const V biased = V::from_bits((field >> L::kMantissaBits) | V(kRounder<V>).bits()) - kRounder<V>;
-  const V exponent = biased - select(subnormal, L::kBias + 64, V(L::kBias));
-  return {V::from_bits((bits ^ field) | V(1).bits()),
-          select(size < infinity, select(size == 0, -infinity, exponent), size)};
+  const auto normal = (size >= L::kLeastNormal) & (size < infinity);
+  if (all(normal)) [[likely]]
+    return split_normal<Centred>(x);
+  const Wide<V> parts = split_normal<Centred>(select(normal, x, x * 0x1p64));
+  const V exponent = select(size == 0, -infinity, parts.exponent - select(normal, 0, V(64)));
+  return {parts.mantissa, select(size < infinity, exponent, size)};
+}
+
+// e^r - 1 by Taylor's series, for r = x - n log 2, which is at most log(2) / 2 in size.
+template <class V>
+SBNP_INLINE V expm1_reduced(V x, V n) {
+  const V r = (x - n * kLn2High) - n * kLn2Low;
+  double coefficient = V::kDouble ? 1 / 6227020800.0 : 1 / 5040.0;
+  V series = coefficient;
+  SBNP_UNROLL
+  for (int k = V::kDouble ? 13 : 7; k > 2; --k) series = series * r + (coefficient *= k);
+  return series * (r * r) + r;
+}
+
+// e^x is 0 or infinite well before this.
+template <class V>
+constexpr int kExpLimit = V::kDouble ? 750 : 110;
+
+template <class V>
+SBNP_INLINE V exp(V x) {
+  x = at_most(at_least(x, -kExpLimit<V>), kExpLimit<V>);
+  const V n = nearest_integer(x * (1 / kLn2));
+  return scale(expm1_reduced(x, n) + 1, n);
 }
 
 // e^x and 1 - e^x, each to its own relative precision.
@@ -60,27 +93,18 @@ struct Exponential {
   V value, complement;
 };
 
+// For x <= 0. The power of two is formed 2^64 too large, so that subnormal results come out right.
 template <class V>
 SBNP_INLINE Exponential<V> exponential(V x) {
-  constexpr int kLimit = V::kDouble ? 800 : 120, kDegree = V::kDouble ? 13 : 7;
-  x = at_most(at_least(x, -kLimit), kLimit);
-  const V n = nearest_integer(x * (1 / kLn2)), r = (x - n * kLn2High) - n * kLn2Low;
-  // Taylor's series for e^r - 1, with |r| <= log(2) / 2.
-  double coefficient = V::kDouble ? 1 / 6227020800.0 : 1 / 5040.0;
-  V series = coefficient;
-  SBNP_UNROLL
-  for (int k = kDegree; k > 2; --k) series = series * r + (coefficient *= k);
-  series = series * (r * r) + r;
-  const V value = scale(series + 1, n);
+  x = at_least(x, -kExpLimit<V>);
+  const V rounder = kRounder<V> + Limits<V>::kBias + 64;
+  const V biased = x * (1 / kLn2) + rounder, n = biased - rounder, series = expm1_reduced(x, n);
+  const V power = V::from_bits(biased.bits() << Limits<V>::kMantissaBits);
+  const V value = (series * power + power) * 0x1p-64;
   return {value, select(n == 0, -series, 1 - value)};
 }
 
-template <class V>
-SBNP_INLINE V exp(V x) {
-  return exponential(x).value;
-}
-
-// log(1 + f) = 2 atanh(f / (2 + f)), for 1 + f within a factor of sqrt(2) of 1.
+// log(1 + f) = 2 atanh(f / (2 + f)), for 1 + f in [0.7, 1.5].
 template <class V>
 SBNP_INLINE V log1p_reduced(V f) {
   constexpr int kTerms = V::kDouble ? 10 : 4;
@@ -94,16 +118,14 @@ SBNP_INLINE V log1p_reduced(V f) {
 // log x for x >= 0. Near 1 it reads `x_minus_1`, which the caller may know better than x.
 template <class V>
 SBNP_INLINE V log_given(V x, V x_minus_1) {
-  const Wide<V> parts = split(x);
-  const auto high = parts.mantissa > 1.41421356237309504880;
-  const V n = select(high, parts.exponent + 1, parts.exponent);
-  const V f = select(n == 0, x_minus_1, parts.mantissa * select(high, 0.5, V(1)) - 1);
-  return n * kLn2High + (n * kLn2Low + log1p_reduced(f));
+  const auto [mantissa, n] = split<true>(x);
+  return n * kLn2 + log1p_reduced(select(n == 0, x_minus_1, mantissa - 1));
 }
 
 template <class V>
 SBNP_INLINE V log(V x) {
-  return log_given(x, x - 1);
+  const auto [mantissa, n] = split<true>(x);
+  return n * kLn2 + log1p_reduced(mantissa - 1);
 }
 
 template <class V>
@@ -121,6 +143,12 @@ SBNP_INLINE V log_complement(Exponential<V> e) {
 template <class V>
 SBNP_INLINE V in_unit_interval(V x) {
   return select((x >= 0) & (x <= 1), x, Limits<V>::kNaN);
+}
+
+// The log of a fraction, or NaN where it is positive.
+template <class V>
+SBNP_INLINE V at_most_zero(V x) {
+  return select(x <= 0, x, Limits<V>::kNaN);
 }
 
 // A parameter from its value or its log, or NaN where it is not positive and finite.

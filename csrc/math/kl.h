@@ -29,7 +29,10 @@ struct Divergence {
 template <class V>
 SBNP_INLINE Divergence<V> divergence(V a, V b, V alpha, V beta, int64_t terms, bool alpha_slope) {
   const Shifted<V> shifted(b);
-  const Series<V> series = terms ? truncated_series(a, shifted, terms) : converged_series(a, b);
+  const Octave<V> of_a(a), of_b(b);
+  const V log_ab = ((of_a.exponent + of_b.exponent + 1) + (of_a.offset + of_b.offset)) * kLn2;
+  const Series<V> series =
+      terms ? truncated_series(a, shifted, terms) : converged_series(a, b, of_a, of_b);
   // Under a GEM prior, the common case, B(1, beta) = 1/beta.
   LogBeta<V> prior{-log(beta), 0, -1};
   if (alpha_slope || any(alpha != 1)) {
@@ -38,11 +41,10 @@ SBNP_INLINE Divergence<V> divergence(V a, V b, V alpha, V beta, int64_t terms, b
              select(alpha == 1, prior.by_log_beta, general.by_log_beta)};
   }
   const V harmonic = shifted.harmonic(), ratio = alpha / a, excess = 1 / b - 1;
-  return {
-      (ratio - 1) * harmonic + (log(a) + log(b) + prior.value) + excess + (beta - 1) * series.value,
-      1 - ratio * harmonic + (beta - 1) * series.by_log_a,
-      (ratio - 1) * shifted.harmonic_slope() - excess + (beta - 1) * series.by_log_b,
-      ratio * harmonic + prior.by_log_alpha, beta * series.value + prior.by_log_beta};
+  return {(ratio - 1) * harmonic + (log_ab + prior.value) + excess + (beta - 1) * series.value,
+          1 - ratio * harmonic + (beta - 1) * series.by_log_a,
+          (ratio - 1) * shifted.harmonic_slope() - excess + (beta - 1) * series.by_log_b,
+          ratio * harmonic + prior.by_log_alpha, beta * series.value + prior.by_log_beta};
 }
 
 }  // namespace sbnp

@@ -11,6 +11,13 @@ struct LogFraction {
   V log_v, log1m_v;
 };
 
+// A fraction both ways. Inlining drops whichever half goes unused.
+template <class V>
+struct Fraction {
+  V v, complement;
+  LogFraction<V> logs;
+};
+
 // Below this, e^x is near underflow and far under rounding.
 template <class V>
 constexpr int kDeep = V::kDouble ? -600 : -60;
@@ -22,9 +29,7 @@ struct DrawSlopes {
 };
 
 template <class V>
-struct Draw {
-  V v, complement;
-  LogFraction<V> logs;
+struct Draw : Fraction<V> {
   DrawSlopes<V> slopes;
 };
 
@@ -42,10 +47,9 @@ SBNP_INLINE Draw<V> draw(V ell, V a) {
                                                      select(deep, inverse_a - 1, -v.value));
   const V odds = v.value / v.complement;
   const V descent = power.value * (ell / power.complement) * inverse_a;
-  return {v.value,
-          v.complement,
-          {log_v, log1m_v},
-          {{-log_v, select(deep, -1, odds * log_v)}, {descent, -select(deep, ell, odds * descent)}}};
+  return {
+      {v.value, v.complement, {log_v, log1m_v}},
+      {{-log_v, select(deep, -1, odds * log_v)}, {descent, -select(deep, ell, odds * descent)}}};
 }
 
 template <class V>

@@ -35,6 +35,7 @@ struct Mask {
   R part[sizeof...(I)];
 
   friend SBNP_INLINE Mask operator&(Mask x, Mask y) { return {{R(x.part[I] & y.part[I])...}}; }
+  friend SBNP_INLINE bool all(Mask x) { return !any(Mask<R, 0>{{R(!(x.part[I] & ...))}}); }
   friend SBNP_INLINE Mask operator|(Mask x, Mask y) { return {{R(x.part[I] | y.part[I])...}}; }
 };
 
@@ -45,6 +46,7 @@ struct Pack {
   using Part = typename Register<T, Width>::type;
   using Flags = Mask<decltype(Part{} < Part{}), I...>;
   using Bits = Pack<std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>, Width, I...>;
+  using Single = Pack<T, Width, 0>;
   struct FromParts {};
   static constexpr int kParts = sizeof...(I), kSize = Width * kParts;
   static constexpr bool kDouble = sizeof(T) == 8;

@@ -117,52 +117,111 @@ struct Scanned {
 };
 
 // Scans one pack after another, in direction D.
-template <class V, class M, Direction D>
+//
+// A pack of several registers is first dealt out so that each lane holds a block of neighbours.
+// Blocks are scanned without moving data, and only their totals are scanned across lanes.
+template <class V, template <class> class M, Direction D>
 class Scan {
  public:
-  M carry = M::identity();
+  M<V> carry = M<V>::identity();
 
-  SBNP_INLINE Scanned<M> operator()(M x, const Place<V>& at) {
-    const M incoming = carry;
+  SBNP_INLINE Scanned<M<V>> operator()(M<V> x, const Place<V>& at) {
     if (at.across) {
+      const M<V> incoming = carry;
       carry = renormalised(incoming.then(x));
       return {carry, incoming};
     }
-    const V distance = D == kForward ? at.before : at.after;
-    const V lane = D == kForward ? Lanes<V>::index() : (kLanes - 1) - Lanes<V>::index();
-    x = double_reach<1>(x, at_most(distance, lane), at.length);
-    x = choose(distance > lane, incoming.then(x), x);
+    // The j-th of each block in the scan's order, and how far it is from the start of its row.
+    const Blocks blocks = deal(x);
+    const V distances = Lanes<V>::deal(D == kForward ? at.before : at.after);
+    M<S> item[kBlock];
+    S distance[kBlock];
+    SBNP_UNROLL
+    for (int j = 0; j < kBlock; ++j) {
+      distance[j] = single(distances, order(j));
+      item[j] = get(blocks, order(j));
+      if (j > 0) item[j] = choose(distance[j] > 0, item[j - 1].then(item[j]), item[j]);
+    }
+
+    const M<S> incoming = get(carry, 0);
+    const S lane = D == kForward ? Lanes<S>::index() : (kLanes - 1) - Lanes<S>::index();
+    const S last_distance = distance[kBlock - 1];
+    M<S> total =
+        double_reach<1>(item[kBlock - 1], at_most(last_distance, lane * kBlock), at.length);
+    total = choose(last_distance >= (lane + 1) * kBlock, incoming.then(total), total);
+    M<S> outgoing;
     SBNP_UNROLL
     for (int i = 0; i < kParts; ++i) {
-      carry.part[i] = Lanes<V>::template spread<D == kForward ? kLanes - 1 : 0>(x.part[i]);
+      outgoing.part[i] = Lanes<S>::template spread<D == kForward ? kLanes - 1 : 0>(total.part[i]);
     }
-    carry = renormalised(carry);
-    return {x, choose(distance == 0, M::identity(), choose(lane == 0, incoming, shifted<1>(x)))};
+    put(renormalised(outgoing), carry, 0);
+
+    const M<S> before_block = choose(lane == 0, incoming, shifted<1>(total));
+    M<S> running = before_block;
+    Scanned<M<V>> result;
+    SBNP_UNROLL
+    for (int j = 0; j < kBlock; ++j) {
+      put(choose(distance[j] == 0, M<S>::identity(), running), result.exclusive, order(j));
+      running =
+          j == kBlock - 1 ? total : choose(distance[j] > j, before_block.then(item[j]), item[j]);
+      put(running, result.inclusive, order(j));
+    }
+    return {collect(result.inclusive), collect(result.exclusive)};
   }
 
  private:
-  static constexpr int kLanes = Lanes<V>::kCount, kParts = sizeof(M) / sizeof(V);
+  using S = typename V::Single;
+  using Blocks = M<V>;
+  static constexpr int kBlock = V::kParts, kLanes = Lanes<S>::kCount;
+  static constexpr int kParts = sizeof(M<V>) / sizeof(V);
+
+  static SBNP_INLINE constexpr int order(int j) { return D == kForward ? j : kBlock - 1 - j; }
+  static SBNP_INLINE S single(V x, int j) { return {{}, x.part[j]}; }
+
+  static SBNP_INLINE M<S> get(const M<V>& x, int j) {
+    M<S> item;
+    SBNP_UNROLL
+    for (int i = 0; i < kParts; ++i) item.part[i] = single(x.part[i], j);
+    return item;
+  }
+
+  static SBNP_INLINE void put(M<S> item, M<V>& x, int j) {
+    SBNP_UNROLL
+    for (int i = 0; i < kParts; ++i) x.part[i].part[j] = item.part[i].part[0];
+  }
+
+  static SBNP_INLINE Blocks deal(M<V> x) {
+    SBNP_UNROLL
+    for (int i = 0; i < kParts; ++i) x.part[i] = Lanes<V>::deal(x.part[i]);
+    return x;
+  }
+
+  static SBNP_INLINE M<V> collect(Blocks x) {
+    SBNP_UNROLL
+    for (int i = 0; i < kParts; ++i) x.part[i] = Lanes<V>::collect(x.part[i]);
+    return x;
+  }
 
   // A select and not a neutral element, so that a NaN never crosses into another row.
-  static SBNP_INLINE M choose(typename V::Flags flags, M yes, M no) {
+  static SBNP_INLINE M<S> choose(typename S::Flags flags, M<S> yes, M<S> no) {
     SBNP_UNROLL
     for (int i = 0; i < kParts; ++i) no.part[i] = select(flags, yes.part[i], no.part[i]);
     return no;
   }
 
   template <int Step>
-  static SBNP_INLINE M shifted(M x) {
+  static SBNP_INLINE M<S> shifted(M<S> x) {
     SBNP_UNROLL
-    for (int i = 0; i < kParts; ++i) x.part[i] = Lanes<V>::template shift<D * Step>(x.part[i]);
+    for (int i = 0; i < kParts; ++i) x.part[i] = Lanes<S>::template shift<D * Step>(x.part[i]);
     return x;
   }
 
-  // Hillis and Steele's scan. `reach` counts the earlier lanes that are in the same row.
+  // Hillis and Steele's scan. `reach` counts the earlier elements of the row that are in the pack.
   template <int Step>
-  static SBNP_INLINE M double_reach(M x, V reach, int64_t length) {
+  static SBNP_INLINE M<S> double_reach(M<S> x, S reach, int64_t length) {
     if constexpr (Step < kLanes) {
-      if (Step < length) {
-        x = choose(reach >= Step, shifted<Step>(x).then(x), x);
+      if (Step * kBlock < length) {
+        x = choose(reach >= Step * kBlock, shifted<Step>(x).then(x), x);
         x = double_reach<2 * Step>(x, reach, length);
       }
     }

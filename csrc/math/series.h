@@ -18,7 +18,7 @@ SBNP_INLINE Series<V> truncated_series(V a, const Shifted<V>& b, int64_t terms) 
   for (int64_t m = terms; m > 0; --m) {
     const V order = typename V::Scalar(m), z = order * inverse_a;
     const Moment<V> term = moment(z, b);
-    const V size = term.factor * exp(term.exponent) * (1 / typename V::Scalar(m));
+    const V size = term.factor * exponential(term.exponent).value * (1 / typename V::Scalar(m));
     value = value + size;
     by_z = by_z + size * (z * term.by_z);
     by_b = by_b + size * term.by_b;
@@ -40,14 +40,23 @@ struct SeriesTable {
 template <class V>
 struct TableCells;
 
+// A positive number as 2^(exponent + 1/2 + offset), where |offset| <= 1/2.
+template <class V>
+struct Octave {
+  V exponent, offset;
+
+  SBNP_INLINE explicit Octave(V x) {
+    const Wide<V> parts = split(x);
+    exponent = parts.exponent;
+    offset = log1p_reduced(parts.mantissa * 0.707106781186547524401 - 1) * (1 / kLn2);
+  }
+};
+
 // One nested Horner pass gives the cell's polynomial and both of its slopes.
 template <class V>
-SBNP_INLINE Series<V> tabulated_series(V cell, V mantissa_a, V mantissa_b) {
+SBNP_INLINE Series<V> tabulated_series(V cell, V x, V y) {
   using Table = SeriesTable<typename V::Scalar>;
-  constexpr double kRootHalf = 0.707106781186547524401;
-  const V x = log1p_reduced(mantissa_a * kRootHalf - 1) * (1 / kLn2);
-  const V y = log1p_reduced(mantissa_b * kRootHalf - 1) * (1 / kLn2);
-  const TableCells<V> cells(cell * Table::kCellSize);
+  TableCells<V> cells(cell * Table::kCellSize);
   V chunk[Table::kChunk], centre = 0, p = 0, p_x = 0, p_y = 0;
   SBNP_UNROLL
   for (int row = 0; row <= Table::kDegree; ++row) {
@@ -87,19 +96,17 @@ SBNP_OUTLINE Series<V> integrated_series(V a, V b) {
 }
 
 template <class V>
-SBNP_INLINE Series<V> converged_series(V a, V b) {
+SBNP_INLINE Series<V> converged_series(V a, V b, Octave<V> of_a, Octave<V> of_b) {
   using Table = SeriesTable<typename V::Scalar>;
-  const Wide<V> parts_a = split(a), parts_b = split(b);
-  const V row = parts_a.exponent - Table::kFirstOctave;
-  const V column = parts_b.exponent - Table::kFirstOctave;
+  const V row = of_a.exponent - Table::kFirstOctave, column = of_b.exponent - Table::kFirstOctave;
   // NaN is neither inside nor outside: it reads cell 0, and the rest of the KL keeps it NaN.
   const auto inside =
       (row >= 0) & (row < Table::kOctaves) & (column >= 0) & (column < Table::kOctaves);
   const auto outside =
       (row < 0) | (row >= Table::kOctaves) | (column < 0) | (column >= Table::kOctaves);
-  Series<V> series = tabulated_series(select(inside, row * Table::kOctaves + column, 0),
-                                      parts_a.mantissa, parts_b.mantissa);
-  if (any(outside)) {
+  Series<V> series =
+      tabulated_series(select(inside, row * Table::kOctaves + column, 0), of_a.offset, of_b.offset);
+  if (any(outside)) [[unlikely]] {
     const Series<V> slow = integrated_series(a, b);
     series = {select(outside, slow.value, series.value),
               select(outside, slow.by_log_a, series.by_log_a),

@@ -1,5 +1,6 @@
 #include "ops/operators.h"
 
+#include <sys/mman.h>
 #include <torch/csrc/stable/ops.h>
 
 #include <algorithm>
@@ -32,6 +33,19 @@ Tensor allocate(const Arguments& arguments, const Shape& shape, int32_t dtype) {
   return Tensor(handle);
 }
 
+// A large result lands on fresh pages, and faulting in 4 KiB at a time takes longer than the
+// lighter kernels do. NumPy gives the same advice.
+void advise_huge_pages([[maybe_unused]] const Array& array) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  if (!array.on_cpu() || uintptr_t(count(array.sizes)) < kHugePage / 4) return;
+  const auto begin = reinterpret_cast<uintptr_t>(array.tensor.const_data_ptr());
+  const uintptr_t end = (begin + count(array.sizes) * array.tensor.element_size()) & -kHugePage;
+  const uintptr_t first = (begin + kHugePage - 1) & -kHugePage;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
+}
+
 // The outputs, or the wanted gradients. Those that autograd will sum are kept in full precision.
 std::vector<std::optional<Array>> allocate_results(const Arguments& arguments) {
   const auto& slots = arguments.backward ? arguments.spec.inputs : arguments.spec.outputs;
@@ -49,7 +63,7 @@ std::vector<std::optional<Array>> allocate_results(const Arguments& arguments) {
               : arguments.result == Storage::kFloat64 ? dtype
                                                       : dtype_code(Storage::kFloat32);
     }
-    results[i].emplace(allocate(arguments, shape, dtype));
+    advise_huge_pages(results[i].emplace(allocate(arguments, shape, dtype)));
   }
   return results;
 }

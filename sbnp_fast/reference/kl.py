@@ -15,8 +15,8 @@ def _converged_series(a: Tensor, b: Tensor) -> Tensor:
     The trapezoid rule converges geometrically in x, where log w = x - exp(-x - start): the second
     term folds the long left tail into a few nodes.
     """
-    per_unit, start = (32, 10) if a.dtype == torch.float64 else (8, 4)
-    x = torch.arange(-(start + 3) * per_unit, 4 * per_unit + 1, dtype=a.dtype, device=a.device)
+    per_unit, start, first = (32, 10, -13.5) if a.dtype == torch.float64 else (8, 4, -6.75)
+    x = torch.arange(first * per_unit, 4 * per_unit + 1, dtype=a.dtype, device=a.device)
     x = x / per_unit
     fold = (-x - start).exp()
     w = (x - fold).exp()

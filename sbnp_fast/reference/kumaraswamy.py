@@ -6,7 +6,15 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._arguments import LogPair, Parameter, check_flags, check_noise_shape, log_pair, noise_key, sample_sizes
+from .._arguments import (
+    LogPair,
+    Parameter,
+    check_flags,
+    check_noise_shape,
+    log_pair,
+    noise_key,
+    sample_sizes,
+)
 from .noise import uniform
 from .operands import positive, round_fraction, widen
 from .special import log1mexp

@@ -17,4 +17,6 @@ def test_the_tables_are_what_their_script_makes():
         # Another libm would move the high coefficients, which |x|, |y| <= 1/2 then shrink.
         np.testing.assert_allclose(got, want, rtol=np.finfo(form.dtype).eps, atol=1e-10)
         centre = (form.degree + 1) * (form.degree + 2) // 2 - 1
-        np.testing.assert_allclose(got[..., centre], want[..., centre], 2 * np.finfo(form.dtype).eps)
+        np.testing.assert_allclose(
+            got[..., centre], want[..., centre], 2 * np.finfo(form.dtype).eps
+        )

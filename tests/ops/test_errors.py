@@ -12,13 +12,25 @@ import sbnp_fast as sf
 X = torch.rand(3, 4)
 BAD_CALLS = [
     ("kumaraswamy_rsample", (X, X[:, :2]), {}, ValueError, r"a \[3, 4\], b \[3, 2\]"),
-    ("kumaraswamy_rsample", (X, "2"), {}, TypeError, "b must be a tensor or a real number, got str"),
+    (
+        "kumaraswamy_rsample",
+        (X, "2"),
+        {},
+        TypeError,
+        "b must be a tensor or a real number, got str",
+    ),
     ("kumaraswamy_rsample", (X.numpy(), 2), {}, TypeError, "a must be .* got ndarray"),
     ("kumaraswamy_rsample", (X.cfloat(), 2), {}, TypeError, "a must be .* got torch.complex64"),
     ("kumaraswamy_rsample", (X, None), {}, TypeError, "b must be .* got NoneType"),
     ("kumaraswamy_rsample", (X, X, 5), {}, TypeError, "sample_shape must be .* got 5"),
     ("kumaraswamy_rsample", (X, X, (-1,)), {}, ValueError, r"sample_shape .* got \(-1,\)"),
-    ("kumaraswamy_rsample", (X, X, (2,)), {"u": X}, ValueError, r"u must .*\[2, 3, 4\], got \[3, 4"),
+    (
+        "kumaraswamy_rsample",
+        (X, X, (2,)),
+        {"u": X},
+        ValueError,
+        r"u must .*\[2, 3, 4\], got \[3, 4",
+    ),
     ("kumaraswamy_rsample", (X, X), {"u": X.long()}, TypeError, "u must be .*int64"),
     ("kumaraswamy_rsample", (X, X), {"u": 0.5}, TypeError, "u must be .* got float"),
     ("kumaraswamy_rsample", (X, X), {"generator": 0}, TypeError, "generator must be .* got int"),
@@ -57,8 +69,12 @@ def test_raw_operators_check_their_arguments(device):
         "dtype must be .* got Int": lambda: kernels.cumprod(x, 0, torch.int32),
         "freed storage": lambda: kernels.cumprod(freed, 0, dtype),
         "last must be .* got 3": lambda: kernels.stick_breaking(x, 0, 3, False, dtype),
-        "terms must be .* got -1": lambda: kernels.kl_kumaraswamy_beta(x, x, x, x, -1, False, dtype),
-        r"key .* got \[3, 4\]": lambda: kernels.kumaraswamy_rsample(x, x, x.long(), [], False, dtype),
+        "terms must be .* got -1": lambda: kernels.kl_kumaraswamy_beta(
+            x, x, x, x, -1, False, dtype
+        ),
+        r"key .* got \[3, 4\]": lambda: kernels.kumaraswamy_rsample(
+            x, x, x.long(), [], False, dtype
+        ),
         r"under 2\^62": lambda: kernels.kumaraswamy_rsample(x, x, x, [2**40] * 2, False, dtype),
         r"grad_weights must have shape \[3, 5\], got \[3, 4\]": lambda: (
             kernels.stick_breaking_backward(x, 1, 0, False, dtype, x, 1)

@@ -99,7 +99,12 @@ def test_the_pair_scores_draws_that_round_to_an_end(ops, a, b, dtype, tensor):
 
 @pytest.mark.parametrize(
     ("a", "b", "terms", "want"),
-    [(0.05, 0.05, None, 81.893866), (1, 0.1, None, 45.087977), (1, 5, None, 0), (1, 0.1, 10, 15.02)],
+    [
+        (0.05, 0.05, None, 81.893866),
+        (1, 0.1, None, 45.087977),
+        (1, 5, None, 0),
+        (1, 0.1, 10, 15.02),
+    ],
 )
 def test_kl(ops, a, b, terms, want, tensor):
     kl = ops.kl_kumaraswamy_beta(tensor(a), b, 1, 5, terms=terms)
@@ -139,7 +144,9 @@ def test_kl_between_kumaraswamies_matches_the_integral(ops, tensor):
         return mpmath.log(a * b * x ** (a - 1) * (1 - x**a) ** (b - 1))
 
     want = mpmath.quad(
-        lambda x: mpmath.exp(log_density(x, a, b)) * (log_density(x, a, b) - log_density(x, a0, b0)),
+        lambda x: (
+            mpmath.exp(log_density(x, a, b)) * (log_density(x, a, b) - log_density(x, a0, b0))
+        ),
         [0, 0.5, 1 - 1e-12],
     )
     parameters = tensor([a, b, a0, b0], torch.float64)
