@@ -1,7 +1,6 @@
 """The public ops. docs/reference.md has what they share: dtypes, broadcasting, NaN and tracing."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,34 +16,11 @@ from ._arguments import (
     choice,
     floating_tensor,
     log_pair,
-    noise_key,
     sample_sizes,
     series_terms,
 )
 from ._operators import definitions
-from ._operators.operands import operands
-from ._operators.operator import Operator
-
-
-def _call(operator: Operator, arguments: dict[str, Parameter], *options: Any) -> Any:
-    tensors, dtype, _, has_kernel = operands(arguments)
-    return operator(has_kernel, *tensors, *options, dtype)
-
-
-def _draw(
-    operator: Operator,
-    parameters: dict[str, Parameter],
-    u: Tensor | None,
-    generator: torch.Generator | None,
-    *options: Any,
-) -> Any:
-    tensors, dtype, device, has_kernel = operands(
-        parameters if u is None else {**parameters, "u": u}
-    )
-    key = noise_key(u, generator, device)
-    if key is not None:
-        tensors.append(key)
-    return operator(has_kernel, *tensors, *options, dtype)
+from ._operators.calls import call, call_with_noise
 
 
 def kumaraswamy_rsample(
@@ -58,8 +34,8 @@ def kumaraswamy_rsample(
 ) -> Tensor:
     """Draws v = (1 - u^(1/b))^(1/a) from Kumaraswamy(a, b), with reparameterised gradients.
 
-    v has shape `sample_shape + broadcast(a, b)` and lies strictly inside (0, 1). Near 1 its rounding
-    loses log(1 - v); `kumaraswamy_rsample_log` keeps it.
+    v has shape `sample_shape + broadcast(a, b)` and lies strictly inside (0, 1). Near 1,
+    rounding loses log(1 - v); `kumaraswamy_rsample_log` keeps it.
 
     Args:
         u: Uniform noise of v's shape. Without it the kernel makes its own, keyed from `generator`.
@@ -67,7 +43,7 @@ def kumaraswamy_rsample(
     """
     check_flags(log_params=log_params)
     samples = sample_sizes(sample_shape)
-    return _draw(definitions.rsample, {"a": a, "b": b}, u, generator, samples, log_params)
+    return call_with_noise(definitions.rsample, {"a": a, "b": b}, u, generator, samples, log_params)
 
 
 def kumaraswamy_rsample_log(
@@ -85,14 +61,16 @@ def kumaraswamy_rsample_log(
     """
     check_flags(log_params=log_params)
     samples = sample_sizes(sample_shape)
-    return _draw(definitions.rsample_log, {"a": a, "b": b}, u, generator, samples, log_params)
+    return call_with_noise(
+        definitions.rsample_log, {"a": a, "b": b}, u, generator, samples, log_params
+    )
 
 
 def kumaraswamy_log_prob(x: Parameter | LogPair, a: Parameter, b: Parameter) -> Tensor:
     """The log-density of Kumaraswamy(a, b) at x, or at the pair (log x, log(1 - x))."""
     if isinstance(x, tuple | list):
-        return _call(definitions.log_prob_of_pair, {**log_pair("x", x), "a": a, "b": b})
-    return _call(definitions.log_prob, {"x": x, "a": a, "b": b})
+        return call(definitions.log_prob_of_pair, {**log_pair("x", x), "a": a, "b": b})
+    return call(definitions.log_prob, {"x": x, "a": a, "b": b})
 
 
 def kl_kumaraswamy_beta(
@@ -113,7 +91,7 @@ def kl_kumaraswamy_beta(
     """
     check_flags(log_params=log_params)
     parameters = {"a": a, "b": b, "alpha": alpha, "beta": beta}
-    return _call(definitions.kl_beta, parameters, series_terms(terms), log_params)
+    return call(definitions.kl_beta, parameters, series_terms(terms), log_params)
 
 
 def kl_kumaraswamy(
@@ -121,7 +99,7 @@ def kl_kumaraswamy(
 ) -> Tensor:
     """KL(Kumaraswamy(a, b) ‖ Kumaraswamy(a0, b0)), elementwise. `log_params` covers all four."""
     check_flags(log_params=log_params)
-    return _call(definitions.kl_kumaraswamy, {"a": a, "b": b, "a0": a0, "b0": b0}, log_params)
+    return call(definitions.kl_kumaraswamy, {"a": a, "b": b, "a0": a0, "b0": b0}, log_params)
 
 
 def stick_breaking(
@@ -140,15 +118,15 @@ def stick_breaking(
     if isinstance(v, tuple | list):
         pair = log_pair("v", v)
         check_dim(dim, max(v[0].dim(), v[1].dim()))
-        return _call(definitions.sticks_of_pair, pair, dim, mode, log)
+        return call(definitions.sticks_of_pair, pair, dim, mode, log)
     check_dim(dim, floating_tensor("v", v).dim())
-    return _call(definitions.sticks, {"v": v}, dim, mode, log)
+    return call(definitions.sticks, {"v": v}, dim, mode, log)
 
 
 def cumprod(x: Tensor, dim: int) -> Tensor:
-    """`torch.cumprod` for floating tensors, with a backward that neither divides nor synchronises."""
+    """`torch.cumprod` for floating tensors, whose backward neither divides nor synchronises."""
     check_dim(dim, floating_tensor("x", x).dim())
-    return _call(definitions.cumprod, {"x": x}, dim)
+    return call(definitions.cumprod, {"x": x}, dim)
 
 
 def stick_breaking_latent(
@@ -184,11 +162,11 @@ def stick_breaking_latent(
     options = choice("prior", prior, PRIORS) == 1, series_terms(terms), log_params, log
     if 0 in samples:
         # The kernel computes the KL along with a first sample.
-        weights, kl = _draw(definitions.latent, parameters, None, generator, (), *options)
+        weights, kl = call_with_noise(definitions.latent, parameters, None, generator, (), *options)
         if u is not None:
             check_noise_shape(floating_tensor("u", u), (*samples, *kl.shape, weights.shape[-1] - 1))
         return weights.expand(samples + weights.shape), kl
-    return _draw(definitions.latent, parameters, u, generator, samples, *options)
+    return call_with_noise(definitions.latent, parameters, u, generator, samples, *options)
 
 
 def logits_to_simplex(logits: Tensor, *, log: bool = False) -> tuple[Tensor, Tensor]:
@@ -198,9 +176,9 @@ def logits_to_simplex(logits: Tensor, *, log: bool = False) -> tuple[Tensor, Ten
         The weights (their logs, with `log`), and the log-determinant of the map to the weights.
     """
     check_flags(log=log)
-    return _call(definitions.to_simplex, {"logits": floating_tensor("logits", logits)}, log)
+    return call(definitions.to_simplex, {"logits": floating_tensor("logits", logits)}, log)
 
 
 def simplex_to_logits(weights: Tensor) -> Tensor:
     """The inverse of `logits_to_simplex`."""
-    return _call(definitions.from_simplex, {"weights": floating_tensor("weights", weights)})
+    return call(definitions.from_simplex, {"weights": floating_tensor("weights", weights)})

@@ -29,7 +29,7 @@ struct Row {
   Place<V> at;
   Scan<V, Kernel::template Outward, kOut> outward;
   Scan<V, Kernel::template Inward, Direction(-kOut)> inward;
-  Scan<V, Sum, kOut> sum;
+  Scan<V, Sum, kOut> log_product, sum;  // for the forward pass only
 
   SBNP_INLINE auto is_last() const { return at.after == 0; }
   SBNP_INLINE V only_last(V x) const { return select(is_last(), x, 0); }

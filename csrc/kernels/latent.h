@@ -8,7 +8,7 @@
 namespace sbnp {
 
 // From a, b, alpha, beta and u to the weights and the KL, which only the first sample computes.
-struct Latent : InLogs {
+struct Latent : Breaking {
   static constexpr int kInputs = 5, kOutputs = 3, kCost = 12, kNoiseInput = 4;
 
   template <class V>
@@ -19,7 +19,7 @@ struct Latent : InLogs {
 
   template <class V, class R>
   static SBNP_INLINE void forward(const Options& options, const V* in, V* out, R& row) {
-    emit(compose(options, Sampler<V>().run(options, in[0], in[1], in[4]), row).weights, out);
+    compose(options, Sampler<V>().run(options, in[0], in[1], in[4]), out, row);
     out[2] = row.at.leading ? row.total(Kl::value<V>(options, {in[0], in[1], in[2], in[3]})) : 0;
   }
 

@@ -6,17 +6,22 @@
 namespace sbnp {
 
 // From logits to the weights and log |det J|, which is the sum of all K + 1 log-weights.
-struct ToSimplex : InLogs {
+struct ToSimplex : Breaking {
   static constexpr int kInputs = 1, kOutputs = 3, kCost = 4;
 
-  // The offset makes zero logits give equal weights.
+  // v = e^logit / (e^logit + sticks left), so that zero logits give equal weights.
   template <class V>
   static SBNP_INLINE Fraction<V> sigmoid(V logit, const Place<V>& at) {
-    const V z = logit - log(at.after + 1), e = exponential(-magnitude(z)).value;
-    const V softplus = log1p(e), larger = 1 / (e + 1), smaller = e * larger;
-    return {select(z > 0, larger, smaller),
-            select(z > 0, smaller, larger),
-            {at_most(z, 0) - softplus, at_most(-z, 0) - softplus}};
+    const V left = at.after + 1, e = exponential(-magnitude(logit)).value;
+    const V own = select(logit > 0, 1, e), rest = select(logit > 0, e * left, left);
+    const V inverse = 1 / (own + rest), v = own * inverse, complement = rest * inverse;
+    // Beyond ±60 the smaller of the two may underflow, but its log is linear in the logit.
+    constexpr double kFar = 60, kFloor = 8.75651076269652033849e-27;
+    const V high = at_least(logit - kFar, 0), low = at_most(logit + kFar, 0);
+    return {v,
+            complement,
+            {log_given(at_least(v, inverse * kFloor), -complement) + low,
+             log_given(at_least(complement, left * inverse * kFloor), -v) - high}};
   }
 
   template <class V>
@@ -27,13 +32,17 @@ struct ToSimplex : InLogs {
 
   template <class V, class R>
   static SBNP_INLINE void forward(const Options& options, const V* in, V* out, R& row) {
-    const auto [logs, weights] = compose(options, sigmoid(in[0], row.at), row);
-    emit(weights, out);
+    const Fraction<V> v = sigmoid(in[0], row.at);
+    const auto log_remaining = row.log_product({v.logs.log1m_v}, row.at);
+    const V before = log_remaining.exclusive.value();
+    const Weights<V> logs{v.logs.log_v + before, log_remaining.inclusive.value()};
+    emit(logs, out);
     if (!options.log) {
+      // From the logs: over 10,000 factors, a product drifts enough to fail torch's simplex check.
+      const V remaining = exponential(before).value;
       // The map is onto the open simplex, and densities there divide by the weights.
       const V least = at_least(V(options.least_positive), Limits<V>::kLeastNormal);
-      out[0] = at_least(out[0], least);
-      out[1] = at_least(out[1], least);
+      emit<V>({at_least(v.v * remaining, least), at_least(v.complement * remaining, least)}, out);
     }
     out[2] = row.total(logs.own + row.only_last(logs.remainder));
   }

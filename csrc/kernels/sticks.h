@@ -6,25 +6,79 @@
 
 namespace sbnp {
 
-// x, or `replacement` in the last element where that fraction is to be ignored.
-template <class V, class R>
-SBNP_INLINE V unless_replaced(const Options& options, const R& row, V x, V replacement) {
-  return options.last == Last::kReplace ? select(row.is_last(), replacement, x) : x;
-}
+// Each element's weight and what remains after it; or the logs or cotangents of those.
+template <class V>
+struct Weights {
+  V own, remainder;
+};
 
-struct Sticks : Scanning {
-  static constexpr int kInputs = 1, kOutputs = 2, kCost = 1;
+// What the kernels that break sticks share.
+struct Breaking : Scanning {
   template <class V>
   using Outward = Product<V>;
+
+  // x, or `replacement` in the last element where that fraction is to be ignored.
+  template <class V, class R>
+  static SBNP_INLINE V unless_replaced(const Options& options, const R& row, V x, V replacement) {
+    return options.last == Last::kReplace ? select(row.is_last(), replacement, x) : x;
+  }
+
+  template <class V, class R>
+  static SBNP_INLINE Weights<V> weights(const Options& options, V v, V complement, R& row) {
+    const auto remaining = row.outward({complement}, row.at);
+    return {unless_replaced(options, row, v, V(1)) * remaining.exclusive.value(),
+            remaining.inclusive.value()};
+  }
+
+  template <class V, class R>
+  static SBNP_INLINE Weights<V> log_weights(const Options& options, LogFraction<V> v, R& row) {
+    const auto remaining = row.log_product({v.log1m_v}, row.at);
+    return {unless_replaced(options, row, v.log_v, V(0)) + remaining.exclusive.value(),
+            remaining.inclusive.value()};
+  }
+
+  template <class V>
+  static SBNP_INLINE void emit(Weights<V> result, V* out) {
+    out[0] = result.own;
+    out[1] = result.remainder;
+  }
+
+  // The weights or their logs, as the options ask.
+  template <class V, class R>
+  static SBNP_INLINE void compose(const Options& options, const Fraction<V>& v, V* out, R& row) {
+    if (options.log) {
+      emit(log_weights(options, v.logs, row), out);
+    } else {
+      emit(weights(options, v.v, v.complement, row), out);
+    }
+  }
+
+  // The cotangents of the log-weights, from those of what `compose` gave.
+  template <class V, class R>
+  static SBNP_INLINE Weights<V> log_cotangent(const Options& options, const Fraction<V>& v,
+                                              const V* g, R& row) {
+    if (options.log) return {g[0], g[1]};
+    const Weights<V> result = weights(options, v.v, v.complement, row);
+    return {chain(g[0], result.own), chain(g[1], result.remainder)};
+  }
+
+  // The cotangents of log v and log(1 - v), the second of which enters every later log-weight.
+  template <class V, class R>
+  static SBNP_INLINE LogFraction<V> pull_back(const Options& options, Weights<V> g, R& row) {
+    const V end = row.only_last(g.remainder);
+    return {unless_replaced(options, row, g.own, V(0)),
+            row.inward({g.own + end}, row.at).exclusive.value() + end};
+  }
+};
+
+struct Sticks : Breaking {
+  static constexpr int kInputs = 1, kOutputs = 2, kCost = 1;
   template <class V>
   using Inward = Affine<V>;
 
   template <class V, class R>
   static SBNP_INLINE void forward(const Options& options, const V* in, V* out, R& row) {
-    const V v = unless_replaced(options, row, in[0], V(1));
-    const auto remaining = row.outward({1 - v}, row.at);
-    out[0] = v * remaining.exclusive.value();
-    out[1] = remaining.inclusive.value();
+    emit(weights(options, in[0], 1 - in[0], row), out);
   }
 
   template <class V, class R>
@@ -33,6 +87,7 @@ struct Sticks : Scanning {
   }
 
   // d_k = P_k (g_k - R_{k+1}), where R_k = g_k v_k + (1 - v_k) R_{k+1} and R_{K+1} = g_{K+1}.
+  // It does not go through logs, which would divide by v and 1 - v.
   template <class V, class R>
   static SBNP_INLINE void backward(const Options& options, V remaining, const V* in, const V* g,
                                    V* d, R& row) {
@@ -42,62 +97,14 @@ struct Sticks : Scanning {
   }
 };
 
-// Each element's weight and what remains after it; or the logs or cotangents of those.
-template <class V>
-struct Weights {
-  V own, remainder;
-};
-
-// Sticks in log space, where the product is a sum and the backward pass needs no affine scan.
-struct InLogs : Scanning {
-  template <class V>
-  struct Composed {
-    Weights<V> logs, weights;  // the second are logs too, if the options ask for them
-  };
-
-  template <class V, class R>
-  static SBNP_INLINE Composed<V> compose(const Options& options, const Fraction<V>& v, R& row) {
-    const auto log_remaining = row.outward({v.logs.log1m_v}, row.at);
-    const V before = log_remaining.exclusive.value();
-    const Weights<V> logs{unless_replaced(options, row, v.logs.log_v, V(0)) + before,
-                          log_remaining.inclusive.value()};
-    if (options.log) return {logs, logs};
-    const V remaining = exponential(before).value;
-    return {logs, {unless_replaced(options, row, v.v, V(1)) * remaining, v.complement * remaining}};
-  }
-
-  template <class V>
-  static SBNP_INLINE void emit(Weights<V> weights, V* out) {
-    out[0] = weights.own;
-    out[1] = weights.remainder;
-  }
-
-  // The cotangents of the log-weights.
-  template <class V, class R>
-  static SBNP_INLINE Weights<V> log_cotangent(const Options& options, const Fraction<V>& v,
-                                              const V* g, R& row) {
-    if (options.log) return {g[0], g[1]};
-    const Weights<V> weights = compose(options, v, row).weights;
-    return {chain(g[0], weights.own), chain(g[1], weights.remainder)};
-  }
-
-  // log(1 - v_k) enters every later log-weight.
-  template <class V, class R>
-  static SBNP_INLINE LogFraction<V> pull_back(const Options& options, Weights<V> g, R& row) {
-    const V end = row.only_last(g.remainder);
-    return {unless_replaced(options, row, g.own, V(0)),
-            row.inward({g.own + end}, row.at).exclusive.value() + end};
-  }
-};
-
 // Log-weights from plain fractions.
-struct LogSticks : InLogs {
+struct LogSticks : Breaking {
   static constexpr int kInputs = 1, kOutputs = 2, kCost = 2;
 
   template <class V, class R>
   static SBNP_INLINE void forward(const Options& options, const V* in, V* out, R& row) {
     const V v = in_unit_interval(in[0]);
-    emit(compose<V>(options, {v, 1 - v, {log(v), log1p(-v)}}, row).logs, out);
+    emit(log_weights<V>(options, {log(v), log1p(-v)}, row), out);
   }
 
   template <class V, class R>
@@ -113,7 +120,7 @@ struct LogSticks : InLogs {
   }
 };
 
-struct SticksOfPair : InLogs {
+struct SticksOfPair : Breaking {
   static constexpr int kInputs = 2, kOutputs = 2, kCost = 2;
 
   template <class V>
@@ -124,7 +131,7 @@ struct SticksOfPair : InLogs {
 
   template <class V, class R>
   static SBNP_INLINE void forward(const Options& options, const V* in, V* out, R& row) {
-    emit(compose(options, fraction(in), row).weights, out);
+    compose(options, fraction(in), out, row);
   }
 
   template <class V, class R>

@@ -1,5 +1,6 @@
 """Chooses, for each call, between a kernel and its definition, and differentiates both."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,13 +10,20 @@ from torch.autograd import forward_ad
 
 from .._extension import CUDA_LOADED, refuse_cuda
 from .shapes import fake_gradients, fake_outputs
+from .transforms import can_use_kernels, transformable_call
 
 _library = torch.library.Library("sbnp_fast", "FRAGMENT")
 _below_autograd = torch._C._AutoDispatchBelowAutograd
 
+_BIT_MASKS = {
+    flags: sum(flag << index for index, flag in enumerate(flags))
+    for count in range(2, 7)
+    for flags in itertools.product((False, True), repeat=count)
+}
+
 
 def _is_transformed() -> bool:
-    """Under torch.func or forward mode, where a kernel's derivative would be lost."""
+    """Under torch.func or forward mode, which a plain autograd function does not serve."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
@@ -37,10 +45,11 @@ class Operator:
         self.kernel = getattr(torch.ops.sbnp_fast, name).default
         self.backward_kernel = getattr(torch.ops.sbnp_fast, f"{name}_backward").default
         self.input_count = len(self.backward_kernel._schema.returns)
-        self.record = self._autograd_function(name).apply
+        # Function.apply, less the Python checks that __call__ has already made.
+        self.record = super(torch.autograd.Function, self._autograd_function(name)).apply  # type: ignore[misc]
 
         # Traced graphs and raw calls reach the same code as eager calls, through the dispatcher.
-        _library.impl(name, self.run, "Autograd")
+        _library.impl(name, self._dispatched, "Autograd")
         _library.impl(name, definition, "FuncTorchBatchedDecomposition")
         torch.library.register_autograd(self.backward_kernel, _refuse_derivative, lib=_library)
         for kernel, fake in (self.kernel, fake_outputs), (self.backward_kernel, fake_gradients):
@@ -48,47 +57,48 @@ class Operator:
             if not CUDA_LOADED:
                 _library.impl(kernel, refuse_cuda, "CUDA")
 
-    def __call__(self, has_kernel: bool, *arguments: Any) -> Any:
-        if not has_kernel:
-            return self.definition(*arguments)
-        # Export would drop the backward of an autograd function, but keeps an operator's.
-        if torch.compiler.is_compiling() and not _is_transformed():
-            return self.kernel(*arguments)
-        return self.run(*arguments)
-
-    def run(self, *arguments: Any) -> Any:
+    def __call__(self, tensors: list[Tensor], options: tuple[Any, ...], traced: bool) -> Any:
         if _is_transformed():
-            return self.definition(*arguments)
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
-            return self.record(*arguments)
+            if traced or not can_use_kernels():
+                return self.definition(*tensors, *options)
+            return transformable_call(
+                self.kernel, self.backward_kernel, self.definition, tensors, options
+            )
+        if (
+            traced
+        ):  # export would drop the backward of an autograd function, but keeps an operator's
+            return self.kernel(*tensors, *options)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
+            return self.record(*map(torch._C._functorch.unwrap_if_dead, tensors), options)
         with _below_autograd():
-            return self.kernel(*arguments)
+            return self.kernel(*tensors, *options)
+
+    def _dispatched(self, *arguments: Any) -> Any:
+        if _is_transformed():  # too deep in the dispatcher for torch.func's own functions
+            return self.definition(*arguments)
+        return self(list(arguments[: self.input_count]), arguments[self.input_count :], False)
 
     def _autograd_function(self, name: str) -> type[torch.autograd.Function]:
-        count, kernel, backward_kernel = self.input_count, self.kernel, self.backward_kernel
+        kernel, backward_kernel = self.kernel, self.backward_kernel
+        is_unary = self.input_count == 1
 
         # With `ctx` as an argument: a separate setup_context costs 10 µs a call.
         def forward(ctx: Any, *arguments: Any) -> Any:
-            ctx.save_for_backward(*arguments[:count])
-            ctx.options = arguments[count:]
+            inputs, options = arguments[:-1], arguments[-1]
+            ctx.save_for_backward(*inputs)
+            ctx.options = options
             ctx.set_materialize_grads(False)
             with _below_autograd():
-                return kernel(*arguments)
+                return kernel(*inputs, *options)
 
+        # Autograd sums each gradient to its input's shape.
         def backward(ctx: Any, *cotangents: Tensor | None) -> tuple[Tensor | None, ...]:
             inputs, options, needed = ctx.saved_tensors, ctx.options, ctx.needs_input_grad
             if torch.is_grad_enabled() or _is_transformed():
-                gradients = self._differentiable_backward(inputs, options, cotangents, needed)
-            else:
-                wanted = 0
-                for index in range(count):
-                    wanted |= needed[index] << index
-                with _below_autograd():
-                    gradients = backward_kernel(*inputs, *options, *cotangents, wanted)
-                if count == 1:
-                    gradients = (gradients,)
-            # Autograd sums each gradient to its input's shape.
-            return gradients + (None,) * len(options)
+                return *self._differentiable_backward(inputs, options, cotangents, needed), None
+            with _below_autograd():
+                gradients = backward_kernel(*inputs, *options, *cotangents, _BIT_MASKS[needed])
+            return (gradients, None) if is_unary else (*gradients, None)
 
         methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
         return type(name.title().replace("_", ""), (torch.autograd.Function,), methods)

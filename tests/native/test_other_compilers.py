@@ -42,7 +42,8 @@ def test_values_gradients_and_noise(program, dtype):
     for case in (case for case in CASES if case.name in KERNELS):
         inputs = case.inputs((40, 37), dtype)
         outputs = run(program, KERNELS[case.name], False, inputs)
-        gradients = run(program, KERNELS[case.name], True, inputs + [*map(some_cotangent, outputs)])
+        cotangents = [some_cotangent(y) for y in outputs]
+        gradients = run(program, KERNELS[case.name], True, inputs + cotangents)
         assert_agree(outputs + gradients, case.evaluate(sf, inputs))
     ones = torch.ones(3, 100, dtype=dtype)
     u = sf.reference.noise.uniform(torch.tensor(-77), ones.shape, dtype)

@@ -77,6 +77,7 @@ def test_torch_func(case, device):
     hessian = torch.autograd.functional.hessian(loss, first)
     if not case.draws:
         assert_agree([torch.func.hessian(loss)(first)], [hessian])
+    assert_agree([torch.func.jacrev(torch.func.grad(loss))(first)], [hessian])
     twice_forward = torch.func.jacfwd(torch.func.jacfwd(loss, randomness="same"), randomness="same")
     assert_agree([twice_forward(first)], [hessian])
 
@@ -89,6 +90,45 @@ def test_vmap(case, device):
     got = torch.vmap(torch.func.grad(scalar(case)), randomness="same")(*inputs)
     want = [case.evaluate(sf, [x[i] for x in inputs])[-len(inputs)] for i in range(4)]
     assert_agree([got], [torch.stack(want)])
+
+
+def test_vmap_and_grad_run_the_kernels(case, device):
+    inputs = case.inputs((4, 2, 3), device=device)
+    with torch.profiler.profile(acc_events=True) as profile:
+        torch.vmap(torch.func.grad(scalar(case)), randomness="different")(*inputs)
+    names = {event.name for event in profile.events() if event.name.startswith("sbnp_fast::")}
+    assert sorted(name.endswith("_backward") for name in names) == [False, True]
+
+
+def test_vmap_over_one_input_along_an_inner_dimension(case, device):
+    rest = case.inputs((2, 3), device=device)[1:]
+    batch = case.inputs((2, 4, 3), device=device)[0]
+    got = torch.vmap(lambda x: seeded(case)(x, *rest), in_dims=1, randomness="same")(batch)
+    rows = [seeded(case)(x, *rest) for x in batch.unbind(1)]
+    assert_agree(got, [torch.stack(column) for column in zip(*rows, strict=True)])
+
+
+def test_vmap_over_scalars(device):
+    x = torch.rand(5, device=device)
+    torch.testing.assert_close(torch.vmap(lambda x: sf.cumprod(x, 0))(x), x)
+    kl = torch.vmap(lambda a: sf.kl_kumaraswamy_beta(a, 2, 1, 5))(x)
+    torch.testing.assert_close(kl, sf.kl_kumaraswamy_beta(x, 2, 1, 5))
+    with pytest.raises(ValueError, match="at least one dimension"):
+        torch.vmap(sf.stick_breaking)(x)
+
+
+def test_transforms_of_an_earlier_vjp_and_backward_through_a_transform(device):
+    a = (torch.rand(4, dtype=torch.float64, device=device) + 0.5).requires_grad_()
+
+    def kl(a):
+        return sf.kl_kumaraswamy_beta(a, 2, 1, 5)
+
+    (slope,) = torch.autograd.grad(kl(a).sum(), a, create_graph=True)
+    _, pull_back = torch.func.vjp(kl, a)
+    assert_agree(torch.func.jvp(pull_back, (a,), (torch.ones_like(a),))[1], [slope])
+    per_sample = torch.vmap(torch.func.grad(kl))(a)
+    assert_agree(*(torch.autograd.grad(y.sum(), a) for y in (per_sample, slope)))
+    assert_agree([torch.func.functionalize(kl)(a)], [kl(a)])
 
 
 def test_vmap_follows_its_randomness_flag(device):

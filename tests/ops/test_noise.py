@@ -10,6 +10,13 @@ from sbnp_fast.reference.noise import philox, uniform
 DTYPES = [torch.float32, torch.float64]
 
 
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
 def test_philox_gives_the_published_answers():
     """The known-answer vectors of Random123."""
 
@@ -24,9 +31,8 @@ def test_philox_gives_the_published_answers():
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("threads", [1, 2, 5])
-def test_a_key_gives_the_reference_noise_bit_for_bit(dtype, threads, device, request):
-    request.addfinalizer(lambda before=torch.get_num_threads(): torch.set_num_threads(before))
-    torch.set_num_threads(threads)
+def test_a_key_gives_the_reference_noise_bit_for_bit(dtype, threads, device, set_threads):
+    set_threads(threads)
     a, key = torch.rand(1301, 49, dtype=dtype, device=device) + 1, torch.tensor(-(2**61) + 7)
     noises = key.to(device), uniform(key, (2, *a.shape), dtype).to(device)
     kernels = torch.ops.sbnp_fast
@@ -40,11 +46,10 @@ def test_a_key_gives_the_reference_noise_bit_for_bit(dtype, threads, device, req
     torch.testing.assert_close(latents[0][0], sf.stick_breaking(draws[0], log=True))
 
 
-def test_results_do_not_depend_on_the_thread_count(case, request):
-    request.addfinalizer(lambda before=torch.get_num_threads(): torch.set_num_threads(before))
+def test_results_do_not_depend_on_the_thread_count(case, set_threads):
     inputs, results = case.inputs((2500, 49), torch.float32), []
     for threads in 1, 3:
-        torch.set_num_threads(threads)
+        set_threads(threads)
         results.append(case.evaluate(sf, inputs)[0])
     assert torch.equal(*results)
 
