@@ -5,20 +5,18 @@ import itertools
 import math
 import numbers
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch import Tensor
 from tqdm.auto import tqdm
 
-from ._data import as_tensor, count_rows, place, take_rows
-from ._mean_field import MeanField
+from ._data import as_tensor, count_rows, place
 from ._minibatches import Minibatches
 from ._posterior import Posterior
 from ._program import Program, seeded
 from ._schedule import Schedule
-from ._trace import Trace
+from ._trainer import Trainer
 
 
 class ConvergenceWarning(UserWarning):
@@ -43,7 +41,7 @@ def fit(
     Args:
         data: Tensors, arrays, tables or sparse matrices. The model receives them as tensors.
         steps: The most gradient steps to take.
-        batch_size: Rows per step, sliced from the first axis of all data. None uses all rows.
+        batch_size: The most rows per step, from the first axis of all data. None uses all.
         lr: The first learning rate of global latents, in posterior standard deviations.
         module_lr: The first learning rate of encoders and other networks.
         tol: Stop once the posterior moves by less than this many of its standard deviations
@@ -70,12 +68,12 @@ def fit(
         batch_size = None
 
     with seeded(seed, device), torch.enable_grad():
-        example = tensors if batch_size is None else _first_rows(tensors, batch_size)
+        batches = Minibatches(tensors, batch_size)
+        example = batches.next()
         program = Program(model, example, dtype, device)
         if batch_size is not None:
-            program.check_rows(example, _first_rows(tensors, batch_size + 1))
-        batches = Minibatches(tensors, batch_size)
-        trainer = _Trainer(program, batches, lr, module_lr)
+            program.check_rows(tensors, torch.arange(batch_size, device=device))
+        trainer = Trainer(program, batches, lr, module_lr)
         schedule = Schedule(steps, 2 * batches.count, tol)
         with tqdm(
             total=steps, desc="ADVI", disable=None if progress is None else not progress
@@ -97,88 +95,9 @@ def check_positive_integers(**options: Any) -> None:
             raise ValueError(f"{name} must be a positive integer, got {value!r}")
 
 
-def _argument_names(model: Callable[..., object]) -> Any:
+def _argument_names(model: Callable[..., object]) -> Iterator[str]:
     function = model.forward if isinstance(model, torch.nn.Module) else model
     parameters = list(inspect.signature(function).parameters.values())[1:]
     names = [repr(p.name) for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     names_then_positions = itertools.chain(names, itertools.count(len(names) + 1))
     return (f"the data argument {name}" for name in names_then_positions)
-
-
-def _first_rows(data: Sequence[Tensor], count: int) -> list[Tensor]:
-    return [take_rows(tensor, torch.arange(count, device=tensor.device)) for tensor in data]
-
-
-class _Trainer:
-    """Steps come in antithetic pairs: the second has the first's rows and its noise negated."""
-
-    def __init__(self, program: Program, batches: Minibatches, lr: float, module_lr: float) -> None:
-        self.program, self.batches = program, batches
-        self.lr, self.module_lr = lr, module_lr
-        self.elbo: list[float] = []
-        is_real = [torch.full_like(z, program.is_real[name]) for name, z in program.start.items()]
-        self.gaussian = MeanField(
-            program.join(list(program.start.values())), program.join(is_real).bool()
-        )
-        self.weights = [p for p in program.modules.parameters() if p.requires_grad]
-        self.adam = torch.optim.Adam([{"params": self.weights}], maximize=True, fused=True)
-
-    def run_window(self, length: int, schedule: Schedule, bar: tqdm) -> Tensor:
-        """Take `length` steps, and return the average of the Gaussian's parameters over them."""
-        average = self.gaussian.state.clone()
-        for index in range(length):
-            mirror = len(self.elbo) % 2 == 1
-            if not mirror:
-                if schedule.refining:  # earlier gradients say little about later ones
-                    self.batches.start_remembering(self.gaussian.loc)
-                self.batch = self.batches.next()
-                factor = schedule.rate_factor(len(self.elbo))
-                self.gaussian.set_rate(self.lr * factor, schedule.span)
-                self.adam.param_groups[0]["lr"] = self.module_lr * factor
-            self._step(self.batch, mirror)
-            average.lerp_(self.gaussian.state, 1 / (index + 1))
-            if bar.update():
-                recent = self.elbo[-100:]
-                bar.set_postfix_str(f"ELBO {sum(recent) / len(recent):.6g}", refresh=False)
-        return average
-
-    def _step(self, batch: Sequence[Tensor], mirror: bool) -> None:
-        z, surprise = self.gaussian.draw(mirror)
-        draws = {name: piece.requires_grad_() for name, piece in self.program.split(z).items()}
-        trace = self.program.run(draws, batch)
-        total = trace._total(row_weight=self.batches.count)
-        gradients = torch.autograd.grad(
-            total, [*draws.values(), *self.weights], materialize_grads=True
-        )
-        gradient = self.program.join(gradients[: len(draws)])
-        weight_gradients = gradients[len(draws) :]
-        log_joint = total.item()
-        if not math.isfinite(
-            log_joint + sum(g.sum().item() for g in (gradient, *weight_gradients))
-        ):
-            self._raise_non_finite(trace, dict(zip(draws, gradients, strict=False)))
-        self.elbo.append(log_joint + surprise)
-        self.gaussian.update(self.batches.denoise(gradient), mirror)
-        if self.weights:
-            for weight, weight_gradient in zip(self.weights, weight_gradients, strict=True):
-                weight.grad = weight_gradient.contiguous()
-            self.adam.step()
-            self.adam.zero_grad()
-
-    def _raise_non_finite(self, trace: Trace, gradients: dict[str, Tensor]) -> None:
-        causes = (
-            [
-                f"{term.label} has log-density {term.log_density.item()}"
-                for term in trace._terms
-                if not term.log_density.isfinite()
-            ]
-            or [
-                f"the gradient of {name!r} is NaN or infinite"
-                for name, gradient in gradients.items()
-                if not gradient.sum().isfinite()
-            ]
-            or ["the gradient of a network's weights is NaN or infinite"]
-        )
-        raise FloatingPointError(
-            f"the ELBO is not finite at step {len(self.elbo) + 1}: {', and '.join(causes)}"
-        )

@@ -18,7 +18,6 @@ from ._program import seeded
 from ._support import simplex_mean
 from ._trace import Trace
 
-LEARNING_RATE = 0.04  # below fit's default: rare words' logits have heavy-tailed gradients
 TRANSFORM_ROWS = 2048  # bounds the memory of `transform`
 
 
@@ -94,7 +93,7 @@ class LDA(Estimator):
         n_topics: int,
         *,
         doc_topic_prior: float = 0.3,
-        topic_word_prior: float = 0.2,
+        topic_word_prior: float = 0.1,
         steps: int | None = None,
         batch_size: int = 64,
         random_state: Any = None,
@@ -138,7 +137,6 @@ class LDA(Estimator):
                 counts,
                 steps=steps,
                 batch_size=self.batch_size,
-                lr=LEARNING_RATE,
                 tol=0,
                 dtype=counts.dtype,
                 progress=self.progress,
@@ -167,7 +165,8 @@ class LDA(Estimator):
         """The corpus's word frequencies, with noise so that the topics differ."""
         totals = counts.indices()[1].bincount(counts.values(), minlength=counts.shape[1])
         log_counts = (totals.double() / self.n_topics + self.topic_word_prior).log()
-        return (log_counts + torch.randn_like(log_counts.repeat(self.n_topics, 1))).softmax(1)
+        noise = torch.randn_like(log_counts.repeat(self.n_topics, 1))
+        return (log_counts + 0.3 * noise).softmax(1)
 
 
 def _sparse_counts(matrix: Tensor, device: torch.device | str | None) -> Tensor:

@@ -1,15 +1,20 @@
 """The Gaussian over all global latents, as one vector, and its optimiser."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from ._trace import HALF_LOG_2PI
 
-START_SCALE = 1e-3  # small, so that early draws cannot overflow; it grows tenfold in 25 steps
-TRAVEL_DECAY = 0.98  # travel compounds while rate > 1 − decay, and noise alone while rate² > 2·that
-MAX_LOG_STEP = 0.1  # logs and logits have no units, and overshooting them overflows
-MAX_ROTATED = 256  # beyond this the eigendecomposition costs more than the steps between two
-AXES_EVERY = 100
+START_DECADES = range(
+    -12, -3
+)  # a scale starts from 1e-12 to 1e-3, and can grow tenfold in 25 steps
+TRAVEL_DECAY = (
+    0.98  # a steady slope compounds the step at rates over 0.02, mere noise only over 0.2
+)
+MAX_ROTATED = 256  # latents; beyond this, the matrices cost more than a typical model's step
+AXES_EVERY = 100  # steps
 
 
 class MeanField:
@@ -22,9 +27,9 @@ class MeanField:
     are the gradients' principal axes, along which a narrow ridge is no slower than any other slope.
     """
 
-    def __init__(self, start: Tensor, has_units: Tensor) -> None:
+    def __init__(self, start: Tensor, max_step: Tensor, max_scale: Tensor) -> None:
         size = len(start)
-        self.state = start.new_full((2, size), START_SCALE, dtype=torch.float64).log()
+        self.state = start.new_zeros(2, size, dtype=torch.float64)
         self.loc, self.log_scale = self.state
         self.loc.copy_(start)
         self._dtype = start.dtype
@@ -34,12 +39,22 @@ class MeanField:
         self._loc_gradient, self._log_scale_gradient = self._step.grad
         self._adam = torch.optim.Adam([self._step], maximize=True, fused=True)
         self._travel = torch.zeros_like(self.loc)
-        self._limit = torch.where(has_units, torch.inf, MAX_LOG_STEP).double()
+        self._max_step, self._max_log_scale = max_step.double(), max_scale.double().log()
         small = 0 < size <= MAX_ROTATED
         self._hessian = -torch.ones_like(self.loc).diag() if small else None
         self._axes: Tensor | None = None
         self._scatter = self.loc.new_zeros(size, size) if small else None
         self._scattered = 0
+
+    def choose_scales(self, gradient_at: Callable[[Tensor], Tensor]) -> None:
+        """Start each scale below the posterior's, where no draw can overflow, as in exp(10⁵·z)."""
+        at_start = gradient_at(self.loc.to(self._dtype))
+        scale = torch.full_like(self.loc, 10.0**START_DECADES.start)
+        for _ in START_DECADES:
+            z = self.loc + scale * torch.randn_like(scale).sign()
+            curvature = (gradient_at(z.to(self._dtype)) - at_start).abs() * scale
+            scale = torch.where(curvature < 0.01, 10 * scale, scale)
+        self.log_scale.copy_(scale.log())
 
     def set_rate(self, rate: float, span: int) -> None:
         """Set the learning rate, and the fewest steps over which to measure the gradient's size.
@@ -87,14 +102,13 @@ class MeanField:
         if self._axes is None:
             step = self._travel.abs().add_(self._scale).mul_(self._loc_step)
         else:
-            step = self._axes @ (self._travel @ self._inverse_axes).abs_().add_(1).mul_(
-                self._loc_step
-            )
-        limit = self._scale.mul(MAX_LOG_STEP).clamp_min_(self._limit)
+            lengths = (self._travel @ self._inverse_axes).abs_().add_(1)
+            step = self._axes @ lengths.mul_(self._loc_step)
+        limit = self._scale.clamp_min(1).mul_(self._max_step)
         step.clamp_(-limit, limit)
         self._travel.mul_(TRAVEL_DECAY).add_(step)
         self.loc += step
-        self.log_scale += self._log_scale_step
+        self.log_scale.add_(self._log_scale_step).clamp_max_(self._max_log_scale)
 
     def _estimate_scale_gradient(self, change: Tensor) -> None:
         """The gradient is 1 + change·noise, where `change` is about the Hessian times the noise.

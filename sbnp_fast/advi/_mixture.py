@@ -27,7 +27,7 @@ def mixture_model(sites: dict[str, tuple[Distribution, Tensor]], m: Trace, rows:
         m.latent(name, prior, init=init, log=name == "weights")
         for name, (prior, init) in sites.items()
     ]
-    m.add_likelihood(LogLikelihood.apply(coefficients(*latents), rows), name="X")
+    m.add_likelihood(LogLikelihood.apply(*latents, rows), name="X")
 
 
 class GaussianMixture(Estimator):
@@ -133,7 +133,9 @@ class GaussianMixture(Estimator):
     def _sites(self, rows: Tensor) -> dict[str, tuple[Distribution, Tensor]]:
         """Each latent's prior and starting point. Empty components come last, at their priors."""
         count, columns = self.n_components, rows.shape[1] // 2
-        sample = rows[torch.randperm(len(rows))[:STARTING_ROWS]]
+        sample = (
+            rows if len(rows) <= STARTING_ROWS else rows[torch.randperm(len(rows))[:STARTING_ROWS]]
+        )
         log_weights, means, log_scales = starting_point(sample, count)
         order = log_weights.argsort(descending=True)
 

@@ -19,7 +19,8 @@ GPU_TILE = 2**25
 
 def features(x: Tensor, jitter: Tensor | float = 0.0) -> Tensor:
     """[x, x², 1] for each row; or its expectation when noise of variance `jitter` is added."""
-    return torch.cat([x, x.square() + jitter, torch.ones_like(x[:, :1])], 1)
+    columns = [x, x.square() + jitter, torch.ones_like(x[:, :1])]
+    return torch.cat([block.T for block in columns]).T  # column-major, as the E-step reads it
 
 
 def coefficients(log_weights: Tensor, means: Tensor, log_scales: Tensor) -> Tensor:
@@ -32,31 +33,40 @@ def coefficients(log_weights: Tensor, means: Tensor, log_scales: Tensor) -> Tens
 
 def expectation_step(coefficients: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
     """The log-likelihood, and each component's sum of features weighted by responsibility."""
-    total = features.new_zeros(())
-    statistics = torch.zeros_like(coefficients)
+    # Base 2, because torch's exp2 is up to three times as fast as its exp.
+    coefficients = coefficients / math.log(2)
+    total, statistics = features.new_zeros(()), torch.zeros_like(coefficients)
     tile_size = CPU_TILE if features.is_cpu else GPU_TILE
-    for tile in features.split(max(256, tile_size // len(coefficients))):
-        joint = coefficients @ tile.T
+    for tile in features.T.split(max(256, tile_size // len(coefficients)), 1):
+        joint = coefficients @ tile
         peak = joint.amax(0)
-        # Below −700 the result is negligible, and exp takes a slow path.
-        density = joint.sub_(peak).clamp_min_(-700).exp_().sum(0)
-        statistics.addmm_(joint.div_(density), tile)
-        total += density.log_().add_(peak).sum()
-    return total, statistics
+        # Smaller terms are negligible, and would bring slow subnormal numbers.
+        density = joint.sub_(peak).clamp_min_(-500).exp2_().sum(0)
+        statistics.addmm_(joint, (tile / density).T)
+        total += density.log2_().add_(peak).sum()
+    return total * math.log(2), statistics
 
 
 class LogLikelihood(torch.autograd.Function):
-    """The gradient in the coefficients is the E-step's statistics, so no N × K array is kept."""
+    """The gradient follows from the E-step's statistics, so no N × K array is kept."""
 
     @staticmethod
-    def forward(ctx: Any, coefficients: Tensor, features: Tensor) -> Tensor:
-        total, ctx.statistics = expectation_step(coefficients, features)
+    def forward(
+        ctx: Any, log_weights: Tensor, means: Tensor, log_scales: Tensor, features: Tensor
+    ) -> Tensor:
+        total, statistics = expectation_step(coefficients(log_weights, means, log_scales), features)
+        ctx.save_for_backward(means, log_scales, statistics)
         return total
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient * ctx.statistics, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        means, log_scales, statistics = ctx.saved_tensors
+        sums, squares, counts = (gradient * statistics).split(means.shape[1], 1)
+        precisions = torch.exp(-2 * log_scales)
+        residuals = torch.addcmul(sums, counts, means, value=-1)
+        scatter = torch.addcmul(squares, means, sums + residuals, value=-1)
+        return counts[:, 0], residuals * precisions, scatter * precisions - counts, None
 
 
 def starting_point(features: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,11 +1,13 @@
 """A model function together with what its first run showed."""
 
 import contextlib
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from ._data import take_rows
 from ._trace import Trace
 
 
@@ -27,13 +29,21 @@ class Program:
         latents = {name: site for name, site in first._latents.items() if site.encoded is None}
         self.start = {name: site.z.detach() for name, site in latents.items()}
         self.transforms = {name: site.support.transform for name, site in latents.items()}
-        self.is_real = {name: site.support.is_real for name, site in latents.items()}
+        self._limits = {name: site.support.limits() for name, site in latents.items()}
         # As for Uniform(0, θ): the map to the support is then another one for every draw.
         self.has_moving_support = any(
             site.support.transform(site.z.detach()).requires_grad
             for site in first._latents.values()
         )
         self.names = set(first._latents)
+        trained = {*self.modules.parameters(), *(site.z for site in latents.values())}
+        if fixed := _leaves(first._total(row_weight=1)) - trained:
+            warnings.warn(
+                f"the model uses tensors of shapes {sorted(tuple(t.shape) for t in fixed)} that "
+                "require gradients but will stay fixed; train a network with m.module(network), "
+                "or freeze it with requires_grad_(False)",
+                stacklevel=3,
+            )
 
     def split(self, vector: Tensor) -> dict[str, Tensor]:
         """Cut the last axis of `vector` into the global latents, in real space."""
@@ -49,6 +59,14 @@ class Program:
             return torch.empty(0, dtype=self.dtype, device=self.device)
         return torch.cat([piece.reshape(-1) for piece in pieces])
 
+    def limits(self) -> tuple[Tensor, Tensor]:
+        """`Support.limits` for each coordinate."""
+        steps, scales = (
+            self.join([torch.full_like(z, self._limits[name][i]) for name, z in self.start.items()])
+            for i in range(2)
+        )
+        return steps, scales
+
     def run(self, draws: Mapping[str, Tensor], batch: Sequence[Tensor]) -> Trace:
         trace = self._trace(draws, batch)
         if changed := self.names ^ set(trace._latents):
@@ -60,12 +78,15 @@ class Program:
             )
         return trace
 
-    def check_rows(self, batch: Sequence[Tensor], other: Sequence[Tensor]) -> None:
-        """Compare two batches of different length, for anything that would be scaled wrongly."""
+    def check_rows(self, data: Sequence[Tensor], rows: Tensor) -> None:
+        """Run on some rows once and twice over, to find anything that would be scaled wrongly."""
         with torch.no_grad():
-            one, two = self.run(self.start, batch), self.run(self.start, other)
+            one, two = (
+                self.run(self.start, [take_rows(tensor, rows.repeat(times)) for tensor in data])
+                for times in (1, 2)
+            )
         for term, again in zip(one._terms, two._terms, strict=False):
-            if term.size is not None and term.size == again.size:
+            if term.size and term.size == again.size:
                 raise ValueError(
                     f"{term.label} is not sliced into minibatches; pass its values to fit as a "
                     "data argument, or use add_prior if they do not belong to rows"
@@ -77,6 +98,16 @@ class Program:
         with contextlib.nullcontext() if self.device.type == "cpu" else self.device:
             self.model(trace, *batch)
         return trace
+
+
+def _leaves(result: Tensor) -> set[Tensor]:
+    """The tensors that `result.backward()` would give gradients to."""
+    seen, pending = set(), [result.grad_fn]
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending.extend(parent for parent, _ in node.next_functions)
+    return {node.variable for node in seen if hasattr(node, "variable")}
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """The map from real space to a prior's support, and the prior's density in real space."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -11,6 +13,7 @@ from torch.distributions import (
     Gamma,
     Independent,
     Transform,
+    Uniform,
     biject_to,
     constraints,
 )
@@ -18,6 +21,8 @@ from torch.nn.functional import logsigmoid
 
 from .. import logits_to_simplex, stick_breaking
 from ..distributions import StickBreakingTransform
+
+LARGE_SIMPLEX = 32  # logits
 
 
 class Support:
@@ -54,6 +59,17 @@ class Support:
         shape = self.prior.batch_shape + self.prior.event_shape
         return torch.Size(self.transform.inverse_shape(shape))
 
+    def limits(self) -> tuple[float, float]:
+        """The longest step, where the posterior is narrow, and the largest scale, in real space.
+
+        Logs and logits have no units, and overshooting them overflows. A sparse Dirichlet's logits
+        would widen until one draw in a million takes all the mass: too seldom for any logit's
+        gradient to learn of it, but among thousands of logits it spoils most draws. A limit on the
+        scale leaves the optimum's mean weights as they are.
+        """
+        crowded = self.is_simplex and self.shape.numel() > LARGE_SIMPLEX
+        return math.inf if self.is_real else 0.1, 2.0 if crowded else math.inf
+
     def default_start(self) -> Tensor:
         """The mean of a prior on the reals, if it has one; otherwise the origin of real space."""
         if self.is_real:
@@ -66,8 +82,8 @@ class Support:
     def constrain(self, z: Tensor, log: bool) -> tuple[Tensor, Tensor]:
         """The value at `z` (or a simplex's log-weights), and log prior + log |det J|, summed.
 
-        Dirichlet, Beta and Gamma are scored from exact logs. With a small concentration, most of
-        their mass lies where the value itself rounds to the edge of the support.
+        Dirichlet, Uniform, Beta and Gamma are scored from exact logs, since their posteriors often
+        reach to where the value itself rounds to the edge of the support.
         """
         prior = self.prior
         if type(prior) is Dirichlet:
@@ -77,6 +93,8 @@ class Support:
         value = self.transform(z)
         if type(self.transform) is ExpTransform:
             value = value.clamp_min(torch.finfo(z.dtype).tiny)
+        if type(prior) is Uniform:
+            return value, (logsigmoid(z) + logsigmoid(-z)).sum()
         if type(prior) is Beta:
             concentration = torch.stack([prior.concentration1, prior.concentration0], -1)
             return value, _dirichlet_with_jacobian(
