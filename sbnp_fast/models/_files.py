@@ -1,0 +1,59 @@
+"""The file format of models and checkpoints.
+
+A file is a `torch.save` of one dictionary of plain values and tensors:
+
+    format    "sbnp-fast model"
+    version   1
+    model     the class's name
+    config    every option of its constructor, so that a change of defaults does not reach it
+    state     its `state_dict`
+    training  in a checkpoint, what `fit` needs to go on
+
+A change to the meaning of `config` or `state` needs a new version, and a step in `read` that
+brings older files up to it.
+"""
+
+import io
+import os
+import uuid
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+FORMAT, VERSION = "sbnp-fast model", 1
+
+
+def write(path: str | os.PathLike[str], contents: dict[str, Any]) -> None:
+    path = Path(path).resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            torch.save({"format": FORMAT, "version": VERSION, **contents}, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    data = Path(path).read_bytes()
+    try:
+        # torch writes a checksum for each record, and never looks at it.
+        if record := zipfile.ZipFile(io.BytesIO(data)).testzip():
+            raise zipfile.BadZipFile(f"{record} fails its checksum")
+        contents = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:80]}"
+        raise ValueError(f"{path} is damaged, or is not an sbnp-fast model ({cause})") from error
+    if not isinstance(contents, dict) or contents.get("format") != FORMAT:
+        raise ValueError(f"{path} is not an sbnp-fast model: it was not written by `save` or `fit`")
+    if contents.get("version") != VERSION:
+        raise ValueError(
+            f"{path} has format version {contents.get('version')}, and this release reads up to "
+            f"{VERSION}: upgrade sbnp-fast"
+        )
+    return contents

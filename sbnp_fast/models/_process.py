@@ -1,0 +1,219 @@
+"""Neural processes: the stick-breaking one, and the Gaussian one with the same networks."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from ._attention import AttentionPath
+from ._base import Model, seeded
+from ._latents import Gaussian, Latent, Sticks
+from ._layers import CorrelatedDense, Dense
+from ._networks import ModulatedNetworks, PlainNetworks
+from ._options import choice, count, flag, positive
+from ._points import Batch, Data, is_batched
+from ._tasks import Size
+
+NETWORKS = {"modulated": ModulatedNetworks, "plain": PlainNetworks}
+PAPER: dict[str, Any] = {"width": 50, "objective": "paper", "networks": "plain", "bayesian": False}
+
+MANY_TASKS = 1000  # from here on, the decoder's weights are taken as known
+LATENT_ONLY_SHARE = 0.2  # of training tasks, where the decoder sees the context by the latent alone
+
+
+def split_context(mask: Tensor) -> Tensor:
+    """A random context for each task, of any size from none to all points but one."""
+    order = torch.rand(mask.shape, device=mask.device).where(mask, -1)
+    share = torch.rand(len(mask), 1, device=mask.device)
+    return (order < share.minimum(order.amax(1, keepdim=True))) & mask
+
+
+class NeuralProcess(Model):
+    def __init__(
+        self,
+        x_dim: int,
+        y_dim: int,
+        make_latent: Callable[[], Latent],
+        *,
+        width: int = 64,
+        attention: bool = False,
+        bayesian: bool | None = None,
+        objective: str = "np",
+        networks: str = "modulated",
+        min_noise: float | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(x_dim, y_dim, min_noise)
+        self.config |= {
+            "width": (width := count("width", width)),
+            "attention": flag("attention", attention),
+            "bayesian": None if bayesian is None else flag("bayesian", bayesian),
+            "objective": choice("objective", objective, "np", "paper"),
+            "networks": choice("networks", networks, *NETWORKS),
+        }
+        if attention and objective == "paper":
+            raise ValueError(
+                "attention needs objective='np': without a context split it would copy each y"
+            )
+        dense = Dense if self.config["bayesian"] is False else CorrelatedDense
+        with seeded(seed):
+            self.latent = make_latent()
+            self.networks = NETWORKS[networks](self.x_dim, self.y_dim, width, self.latent, dense)
+            self.attention = AttentionPath(self.x_dim, self.y_dim, width) if attention else None
+        self._resize(None)
+
+    def posterior(
+        self, x_context: Data | None, y_context: Data | None, *, context_mask: Data | None = None
+    ) -> Distribution:
+        """The latent's distribution given each task's context; given none, its prior."""
+        return self.latent.distribution(self._offsets(x_context, y_context, context_mask))
+
+    def _offsets(self, x_context: Data | None, y_context: Data | None, mask: Data | None) -> Tensor:
+        x, y, mask = self._standardise(self._context(x_context, y_context, mask))
+        offsets = self._encode(self.networks.features(x), y, mask[:, None])[2][:, 0]
+        return offsets if is_batched(x_context) else offsets[0]
+
+    def _resize(self, size: Size | None) -> None:
+        super()._resize(size)
+        uncertain = self.config["bayesian"] or size is None or size.tasks < MANY_TASKS
+        layers = [layer for layer in self.modules() if isinstance(layer, CorrelatedDense)]
+        for layer in layers:
+            layer.set_uncertain(uncertain)
+        self._uncertain_layers = layers if uncertain else []
+
+    def _encode(self, features: Tensor, y: Tensor, sets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The points' weights, summary and latent offsets for each of the `[B, sets, N]` sets."""
+        weights = sets.to(y.dtype)
+        points = weights.sum(-1, keepdim=True)
+        if self._size:  # a context larger than any in training counts as the largest did
+            weights = weights * (self._size.longest / points).clamp(max=1)
+        summary, offsets = self.networks.encode(features, y, weights)
+        return weights, summary, offsets * (points > 0)
+
+    def _shortcuts(
+        self, batch: Batch, weights: Tensor, summary: Tensor, x_target: Tensor
+    ) -> tuple[Tensor | None, Tensor | None]:
+        """What reaches the decoder from the context other than through the latent."""
+        if self.config["objective"] == "paper":
+            return None, None
+        recalled = self.networks.recall(summary[:, :1])
+        if self.attention is None:
+            return recalled, None
+        return recalled, self.attention(batch.x, batch.y, weights[:, 0], x_target)
+
+    def _losses(self, batch: Batch) -> Tensor:
+        x, y, mask = batch
+        features = self.networks.features(x)
+        if self.config["objective"] == "paper":
+            targets = mask.to(y.dtype)
+            latent, kl = self.latent(self.networks.encode(features, y, targets[:, None])[1], None)
+            decoded = self.networks.decode(features, latent, None, None, None)
+            return self._bound(y, decoded, targets, kl[:, 0])
+
+        context = split_context(mask)
+        weights, summary, offsets = self._encode(features, y, torch.stack([context, mask], 1))
+        given_context, given_all = offsets.unbind(1)
+        latent, kl = self.latent(given_all, given_context)
+        # Left always open, the shortcuts do all the work, and function draws coincide.
+        kept = torch.rand(len(x), 1, 1, device=x.device) >= LATENT_ONLY_SHARE
+        recalled, attended = (
+            None if path is None else path * kept
+            for path in self._shortcuts(batch, weights, summary, x)
+        )
+        decoded = self.networks.decode(features, latent[:, None], recalled, attended, None)
+        return self._bound(y, decoded, (mask ^ context).to(y.dtype), kl)
+
+    def _draw(self, context: Batch, x_target: Tensor, draws: list[int]) -> Iterator[tuple]:
+        x, y, mask = context
+        weights, summary, offsets = self._encode(self.networks.features(x), y, mask[:, None])
+        shortcuts = self._shortcuts(context, weights, summary, x_target)
+        features = self.networks.features(x_target)
+        for latent in self.latent(offsets, None, (sum(draws),))[0].split(draws):
+            yield self.networks.decode(features, latent, *shortcuts, len(latent))
+
+
+class SBNP(NeuralProcess):
+    """A neural process whose latent is the weights of a broken stick.
+
+    Args:
+        sticks: the number of Kumaraswamy fractions. There is one weight more.
+        concentration: α₀ of the GEM prior; with `learn_concentration`, its first value.
+        width: the size of the hidden layers.
+        attention: lets each target attend to the context. It is slower, and far sharper on
+            functions with local detail.
+        bayesian: gives the decoder's weights a posterior. By default it has one unless there are
+            a thousand tasks or more.
+        objective: "np" for the neural-process bound. "paper" is the paper's Eq. 5: no context
+            split, the KL from the GEM prior, and the raw weights as the decoder's input.
+        networks: "modulated", or "plain" for perceptrons of one hidden layer.
+        min_noise: the least standard deviation of the noise, in y's units.
+        seed: fixes the first weights.
+    """
+
+    latent: Sticks
+
+    def __init__(
+        self,
+        x_dim: int = 1,
+        y_dim: int = 1,
+        *,
+        sticks: int = 15,
+        concentration: float = 5.0,
+        learn_concentration: bool = False,
+        **options: Any,
+    ) -> None:
+        sticks, concentration = count("sticks", sticks), positive("concentration", concentration)
+        learn = flag("learn_concentration", learn_concentration)
+        raw = options.get("objective") == "paper"
+        super().__init__(x_dim, y_dim, lambda: Sticks(sticks, concentration, learn, raw), **options)
+        self.config |= {
+            "sticks": sticks,
+            "concentration": concentration,
+            "learn_concentration": learn,
+        }
+
+    @classmethod
+    def paper(cls, x_dim: int = 1, y_dim: int = 1, **options: Any) -> "SBNP":
+        """The paper's recipe: seven weights, plain networks and Eq. 5."""
+        return cls(x_dim, y_dim, **PAPER | {"sticks": 6, "concentration": 1.0} | options)
+
+    @property
+    def concentration(self) -> Tensor:
+        """α₀ of the GEM prior."""
+        return self.latent.log_concentration.exp()
+
+    def stick_information(
+        self, x_context: Data | None, y_context: Data | None, *, context_mask: Data | None = None
+    ) -> Tensor:
+        """What the context says about each fraction: its KL from the prior, `[B, sticks]`."""
+        return self.latent.information(self._offsets(x_context, y_context, context_mask))
+
+    def effective_sticks(
+        self,
+        x_context: Data | None,
+        y_context: Data | None,
+        *,
+        context_mask: Data | None = None,
+        nats: float = 0.1,
+    ) -> Tensor:
+        """For each task, how many fractions the context moves more than `nats` from the prior."""
+        information = self.stick_information(x_context, y_context, context_mask=context_mask)
+        return (information > nats).sum(-1)
+
+
+class NP(NeuralProcess):
+    """A neural process with `latent_dim` Gaussian latents. Its other options are `SBNP`'s."""
+
+    def __init__(
+        self, x_dim: int = 1, y_dim: int = 1, *, latent_dim: int = 15, **options: Any
+    ) -> None:
+        size = count("latent_dim", latent_dim)
+        super().__init__(x_dim, y_dim, lambda: Gaussian(size), **options)
+        self.config["latent_dim"] = size
+
+    @classmethod
+    def paper(cls, x_dim: int = 1, y_dim: int = 1, **options: Any) -> "NP":
+        """The paper's baseline: `SBNP.paper` with seven Gaussians in place of the weights."""
+        return cls(x_dim, y_dim, **PAPER | {"latent_dim": 7} | options)
