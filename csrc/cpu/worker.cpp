@@ -26,7 +26,7 @@ template <class T>
 auto CpuWorker<T>::in_place(const Operand& operand, const Tile& tile) const -> Packs<T> {
   const Layout& layout = task_.layout;
   T* data = static_cast<T*>(operand.data);
-  if (operand.storage != (V::kDouble ? Storage::kFloat64 : Storage::kFloat32) || operand.per_row) {
+  if (operand.storage != kStorageOf<T> || operand.per_row) {
     return {};
   }
   if (layout.across) {

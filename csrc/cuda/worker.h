@@ -15,11 +15,23 @@ static SBNP_OUTLINE int64_t nested_row_offset(const Layout& layout, const Operan
   return row_offset(layout, operand, row);
 }
 
-template <class P, class T>
+// `Direct` is for the usual task, which `is_direct` recognises. It spends three instructions on an
+// address where the general form spends dozens, and so has the registers for a larger tile.
+template <class P, class T, bool Direct>
 class WarpWorker {
  public:
   using V = Lane<T>;
-  static constexpr int kPacks = 16 / sizeof(T);
+  static constexpr int kPacks = Direct ? 4 : 2;
+
+  // Whether each operand holds T in evenly spaced rows, and offsets within a tile fit in 32 bits.
+  static bool is_direct(const Task& task) {
+    const auto fits = [](const Operand& operand) {
+      return !operand.data || (operand.storage == kStorageOf<T> &&
+                               std::max(operand.step, operand.strides[0]) < (1 << 23));
+    };
+    return task.layout.ndim == 1 && std::all_of(task.inputs, task.inputs + P::kReads, fits) &&
+           std::all_of(task.outputs, task.outputs + P::kWrites, fits);
+  }
 
   // `checkpoints` is this thread's first; its next is a warp further on.
   SBNP_INLINE WarpWorker(const Task& task, const Tiling& tiling, Checkpoint<V>* checkpoints)
@@ -80,29 +92,38 @@ class WarpWorker {
   SBNP_INLINE void for_each_element(const Operand& operand, bool only_last, Use use) const {
     if (!operand.data || (operand.leading_only && !tile_.leading)) return;
     const Layout& layout = task_.layout;
-    int64_t offset[kPacks];
-    bool present[kPacks];
-    SBNP_UNROLL
-    for (int pack = 0; pack < kPacks; ++pack) {
-      present[pack] = row_[pack] < tile_.rows && step_[pack] < tile_.steps;
-      offset[pack] = first_ + pack * kWarp;
-    }
-    if (!operand.is_flat) {
+    const int64_t steps_left = layout.length - tile_.k;
+    const int least_step = !only_last                 ? 0
+                           : steps_left > tile_.steps ? tile_.steps
+                                                      : tile_.steps - 1;
+    const auto present = [&](int pack) {
+      return row_[pack] < tile_.rows && step_[pack] < tile_.steps && step_[pack] >= least_step;
+    };
+    if constexpr (Direct) {
+      const int row_stride = int(operand.strides[0]), step = int(operand.step);
+      T* data = static_cast<T*>(operand.data) + tile_.row * row_stride + tile_.k * step;
       SBNP_UNROLL
       for (int pack = 0; pack < kPacks; ++pack) {
-        const int64_t row = tile_.row + row_[pack], k = tile_.k + step_[pack];
-        if (only_last && k != layout.length - 1) present[pack] = false;
-        offset[pack] =
-            k * operand.step +
-            (layout.ndim == 1 ? row * operand.strides[0] : nested_row_offset(layout, operand, row));
+        if (present(pack)) use(data[row_[pack] * row_stride + step_[pack] * step], pack);
       }
-    }
-    with_elements(operand, [&](auto* data) {
+    } else {
+      int64_t offset[kPacks];
       SBNP_UNROLL
       for (int pack = 0; pack < kPacks; ++pack) {
-        if (present[pack]) use(data[offset[pack]], pack);
+        const int64_t row = tile_.row + row_[pack];
+        offset[pack] = operand.is_flat
+                           ? first_ + pack * kWarp
+                           : (tile_.k + step_[pack]) * operand.step +
+                                 (layout.ndim == 1 ? row * operand.strides[0]
+                                                   : nested_row_offset(layout, operand, row));
       }
-    });
+      with_elements(operand, [&](auto* data) {
+        SBNP_UNROLL
+        for (int pack = 0; pack < kPacks; ++pack) {
+          if (present(pack)) use(data[offset[pack]], pack);
+        }
+      });
+    }
   }
 
   // A thread's elements are successive words of one counter, or of that counter in two runs.

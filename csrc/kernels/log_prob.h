@@ -46,13 +46,13 @@ struct LogProbOfPair : Pointwise {
   static SBNP_INLINE DensityPoint<V> locate(const V* in, V a, V b, LogFraction<V>& slopes) {
     const V infinity = Limits<V>::kInfinity;
     const auto at_zero = in[0] == -infinity, at_one = in[1] == -infinity, at_end = at_zero | at_one;
-    const auto upper = in[1] < -kLn2, deep = in[1] < kDeep<V>;
+    const auto upper = in[1] < -kLn2;
     const Exponential<V> gap = exponential(in[1]);
     const V log_x = select(upper, log_complement(gap), at_most_zero(in[0]));
     const V log_power = a * log_x;
     const Exponential<V> power = exponential(log_power);
     const V odds = power.value / power.complement, descent = gap.value / gap.complement;
-    // Where 1 - x underflows, 1 - x^a is a (1 - x).
+    const auto deep = is_first_order(in[1], log_power);
     const V log1m_power = select(deep, in[1], 0) + log_given(select(deep, a, power.complement),
                                                              select(deep, a - 1, -power.value));
     const V by_log1m = (1 - a) * descent + (b - 1) * select(deep, 1, odds * (a * descent));

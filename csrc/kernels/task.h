@@ -12,6 +12,9 @@ constexpr int kMaxDims = 25;
 constexpr int kMaxInputs = 8, kMaxOutputs = 5;
 
 enum class Storage : int8_t { kFloat32, kFloat64, kFloat16, kBFloat16 };
+template <class T>
+constexpr Storage kStorageOf = sizeof(T) == 8 ? Storage::kFloat64 : Storage::kFloat32;
+
 enum class Last : int8_t { kAppend, kReplace, kNone };
 
 // Every operand is seen as `rows` × `length`. Rows count through `sizes`, innermost first.

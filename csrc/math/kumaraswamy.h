@@ -18,9 +18,12 @@ struct Fraction {
   LogFraction<V> logs;
 };
 
-// Below this, e^x is near underflow and far under rounding.
+// Whether 1 - (1 - e^x)^c is c e^x to rounding, given x and c log(1 - e^x). The second form does
+// not underflow, once in logs.
 template <class V>
-constexpr int kDeep = V::kDouble ? -600 : -60;
+SBNP_INLINE auto is_first_order(V x, V log_power) {
+  return (x < (V::kDouble ? -40 : -20)) & (log_power > (V::kDouble ? -1e-17 : -1e-9));
+}
 
 // The slopes of log v and log(1 - v) in log a and log b.
 template <class V>
@@ -41,8 +44,7 @@ SBNP_INLINE Draw<V> draw(V ell, V a) {
   const Exponential<V> power = exponential(ell);
   const V log_v = log_complement(power) * inverse_a;
   const Exponential<V> v = exponential(log_v);
-  // Where e^ell underflows, 1 - v is e^ell / a.
-  const auto deep = ell < kDeep<V>;
+  const auto deep = is_first_order(ell, log_v);
   const V log1m_v = select(deep, ell, 0) + log_given(select(deep, inverse_a, v.complement),
                                                      select(deep, inverse_a - 1, -v.value));
   const V odds = v.value / v.complement;

@@ -137,6 +137,22 @@ def test_the_series_beyond_the_table(a, b, tensor):
     assert slope.item() + 1 == pytest.approx(float(want), rel=1e-9)
 
 
+def test_log_parameters_far_beyond_the_usual_range(device):
+    logs = torch.tensor([-55.0, -25, -5, 0, 2.1, 28, 45, 55], device=device)
+
+    def results(dtype):
+        a, b = (x.to(dtype).requires_grad_() for x in torch.cartesian_prod(logs, logs).T)
+        u = torch.full_like(a, 0.3)
+        for y in (
+            sf.kl_kumaraswamy_beta(a, b, 1, 5, log_params=True),
+            sf.kumaraswamy_rsample_log(a, b, u=u, log_params=True)[1],
+        ):
+            yield from (y, *gradients(y, a, b))
+
+    for got, want in zip(results(torch.float32), results(torch.float64), strict=True):
+        torch.testing.assert_close(got, want.float(), rtol=1e-4, atol=1e-4)
+
+
 def test_kl_between_kumaraswamies_matches_the_integral(ops, tensor):
     a, b, a0, b0 = 2.5, 3.0, 0.7, 4.0
 
