@@ -156,7 +156,8 @@ def pymc_advi(x, count):
         scales = {name: np.full(z.size, 0.1) for name, z in model.initial_point().items()}
         inference = pm.ADVI(random_seed=0, start_sigma=scales)  # as the other peers start
         rate = pytensor.shared(np.float64(FIRST_RATE))
-        step = inference.objective.step_function(obj_optimizer=pm.adam(learning_rate=rate))
+        adam = pm.adam(learning_rate=rate)
+        step = inference.objective.step_function(obj_optimizer=adam, score=True)  # as in pm.fit
     where = inference.approx.ordering["means"][1]
 
     def run(steps):

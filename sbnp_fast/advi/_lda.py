@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.distributions import Dirichlet
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, normalize
 
 from .. import logits_to_simplex, simplex_to_logits
+from ._clustering import k_means
 from ._data import take_rows
 from ._estimator import Estimator
 from ._fit import check_positive_integers, fit
@@ -18,6 +19,7 @@ from ._program import seeded
 from ._support import simplex_mean
 from ._trace import Trace
 
+STARTING_ROWS = 5000
 TRANSFORM_ROWS = 2048  # bounds the memory of `transform`
 
 
@@ -162,11 +164,21 @@ class LDA(Estimator):
         return self.fit(X).transform(X)
 
     def _starting_topics(self, counts: Tensor) -> Tensor:
-        """The corpus's word frequencies, with noise so that the topics differ."""
-        totals = counts.indices()[1].bincount(counts.values(), minlength=counts.shape[1])
-        log_counts = (totals.double() / self.n_topics + self.topic_word_prior).log()
-        noise = torch.randn_like(log_counts.repeat(self.n_topics, 1))
-        return (log_counts + 0.3 * noise).softmax(1)
+        """The corpus's word frequencies, tilted towards those of a cluster of documents each.
+
+        From noise alone, about one fit in ten merges two topics even when they share no word.
+        """
+        rows = torch.randperm(len(counts), device=counts.device)[:STARTING_ROWS]
+        sample = take_rows(counts, rows)
+        left, values, _ = torch.svd_lowrank(sample.sqrt(), min(self.n_topics + 5, *sample.shape))
+        labels = k_means(normalize((left * values)[:, : self.n_topics]), self.n_topics)
+        documents, words = sample.indices()
+        clusters = sample.values().new_zeros(self.n_topics, sample.shape[1])
+        clusters.index_put_((labels[documents], words), sample.values(), accumulate=True)
+        corpus = counts.indices()[1].bincount(counts.values(), minlength=counts.shape[1])
+        corpus = normalize(corpus + self.n_topics * self.topic_word_prior, p=1, dim=0)
+        start = (corpus + normalize(clusters, p=1)).double().log()
+        return (start + 0.1 * torch.randn_like(start)).softmax(1)
 
 
 def _sparse_counts(matrix: Tensor, device: torch.device | str | None) -> Tensor:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from ._clustering import nearest_seeds
 from ._trace import HALF_LOG_2PI
 
 CPU_TILE = 2**15  # rows times components that stay in the L2 cache between passes
@@ -76,10 +77,8 @@ def starting_point(features: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor
     of them is empty. So EM starts with too many, and removes the least useful one by one.
     """
     rows, width = features.shape
-    x = features[:, : width // 2]
-    seeds = _spread_seeds(x, 2 * limit)
-    statistics = features.new_zeros(len(seeds), width)
-    statistics.index_add_(0, torch.cdist(x, seeds).argmin(1), features)
+    labels = nearest_seeds(features[:, : width // 2], 2 * limit)
+    statistics = features.new_zeros(int(labels.max()) + 1, width).index_add_(0, labels, features)
     candidates = []
     while True:
         log_likelihood, statistics = _run_em(statistics, features)
@@ -94,16 +93,6 @@ def starting_point(features: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor
         without = (1 - responsibility).clamp_min(1e-30).log().sum(1)
         without -= rows * torch.log1p(-mixture[0].exp())
         statistics = statistics[without.argsort()[:-1]]
-
-
-def _spread_seeds(x: Tensor, count: int) -> Tensor:
-    """k-means++ (Arthur and Vassilvitskii 2007). It gives fewer seeds if rows run out."""
-    seeds = [x[torch.randint(len(x), ())]]
-    distance = (x - seeds[0]).square().sum(1)
-    while len(seeds) < count and distance.any():
-        seeds.append(x[torch.multinomial(distance, 1)[0]])
-        distance = distance.minimum((x - seeds[-1]).square().sum(1))
-    return torch.stack(seeds)
 
 
 def _run_em(statistics: Tensor, features: Tensor) -> tuple[float, Tensor]:

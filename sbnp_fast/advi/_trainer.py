@@ -22,7 +22,9 @@ class Trainer:
         self._program, self._batches = program, batches
         self._lr, self._module_lr = lr, module_lr
         self._weights = [weight for weight in program.modules.parameters() if weight.requires_grad]
-        self._adam = torch.optim.Adam([{"params": self._weights}], maximize=True, fused=True)
+        # With the usual 0.999, the first gradients of a wide encoder slow thousands of steps.
+        group = {"params": self._weights, "betas": (0.9, 0.99)}
+        self._adam = torch.optim.Adam([group], maximize=True, fused=True)
         self._batch = batches.next()
         self._gaussian = MeanField(program.join(list(program.start.values())), *program.limits())
         self._gaussian.choose_scales(lambda z: self._differentiate(z)[1])
