@@ -28,7 +28,7 @@ Tensor allocate(const Arguments& arguments, const Shape& shape, int32_t dtype) {
   if (aoti_torch_empty_strided(int64_t(shape.size()), shape.data(), strides.data(), dtype,
                                arguments.on_device->device_type, arguments.on_device->device_index,
                                &handle) != AOTI_TORCH_SUCCESS) {
-    arguments.fail<std::runtime_error>("out of memory for a tensor of shape ", describe(shape));
+    throw std::runtime_error("sbnp_fast is out of memory for a result of shape " + describe(shape));
   }
   return Tensor(handle);
 }

@@ -41,7 +41,7 @@ class Operator:
     """
 
     def __init__(self, name: str, definition: Callable[..., Any]) -> None:
-        self.definition = definition
+        self.name, self.definition = name, definition
         self.kernel = getattr(torch.ops.sbnp_fast, name).default
         self.backward_kernel = getattr(torch.ops.sbnp_fast, f"{name}_backward").default
         self.input_count = len(self.backward_kernel._schema.returns)
@@ -68,10 +68,16 @@ class Operator:
             traced
         ):  # export would drop the backward of an autograd function, but keeps an operator's
             return self.kernel(*tensors, *options)
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
-            return self.record(*map(torch._C._functorch.unwrap_if_dead, tensors), options)
-        with _below_autograd():
-            return self.kernel(*tensors, *options)
+        try:
+            if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):
+                return self.record(*map(torch._C._functorch.unwrap_if_dead, tensors), options)
+            with _below_autograd():
+                return self.kernel(*tensors, *options)
+        except RuntimeError as error:
+            # Torch 2.16 passes on the kernels' std::invalid_argument as a RuntimeError.
+            if str(error).startswith(f"{self.name}: "):
+                raise ValueError(str(error)) from None
+            raise
 
     def _dispatched(self, *arguments: Any) -> Any:
         if _is_transformed():  # too deep in the dispatcher for torch.func's own functions

@@ -80,7 +80,7 @@ def test_raw_operators_check_their_arguments(device):
             kernels.stick_breaking_backward(x, 1, 0, False, dtype, x, 1)
         ),
     }.items():
-        with pytest.raises(ValueError, match=message):
+        with pytest.raises((ValueError, RuntimeError), match=message):  # by torch's version
             call()
 
 
