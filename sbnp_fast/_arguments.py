@@ -3,7 +3,9 @@
 import functools
 import numbers
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,6 +25,20 @@ def compute_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
+def is_number(value: object) -> bool:
+    # Tracing makes symbols of Python's numbers, and arrays of NumPy's.
+    if isinstance(value, np.ndarray):
+        return value.ndim == 0
+    return isinstance(value, (numbers.Real, torch.SymFloat, torch.SymInt))
+
+
+def number_tensor(value: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """As a product, since a factory function would have torch.compile recompile for each value."""
+    if isinstance(value, np.ndarray):
+        return torch.as_tensor(value).to(device, dtype)
+    return torch.ones((), dtype=dtype, device=device) * torch.sym_float(value)
+
+
 def result_type(arguments: Mapping[str, Parameter | None]) -> tuple[torch.dtype, torch.device]:
     """Dtype and device of an op's result, by torch's rules. Only `u` may be None.
 
@@ -36,7 +52,7 @@ def result_type(arguments: Mapping[str, Parameter | None]) -> tuple[torch.dtype,
                     f"{name} must be float16, bfloat16, float32 or float64, got {value.dtype}"
                 )
             tensors.append(value)
-        elif not isinstance(value, numbers.Real) and not (name == "u" and value is None):
+        elif not is_number(value) and not (name == "u" and value is None):
             raise TypeError(f"{name} must be a tensor or a real number, got {describe(value)}")
     floating = [x for x in tensors if x.is_floating_point()]
     deciding = [x.dtype for x in floating if x.dim()] or [x.dtype for x in floating]
@@ -115,6 +131,8 @@ def series_terms(terms: int | None) -> int:
 
 def sample_sizes(sample_shape: Sequence[int]) -> tuple[int, ...]:
     if not isinstance(sample_shape, tuple | list):
+        if isinstance(sample_shape, Tensor | np.ndarray) and sample_shape.ndim == 1:
+            return sample_sizes(sample_shape.tolist())
         raise TypeError(f"sample_shape must be a tuple of sizes, got {sample_shape!r}")
     for size in sample_shape:
         if not is_integer(size) or size < 0:
@@ -137,9 +155,9 @@ def noise_key(
             raise ValueError("expected u or generator, got both")
         return None
     if generator is None:
-        return torch.randint(-(2**63), 2**63 - 1, (), device=device)
+        return torch.randint(2**63 - 1, (), device=device)
     if not isinstance(generator, torch.Generator):
         raise TypeError(f"generator must be a torch.Generator, got {describe(generator)}")
     if generator.device.type != device.type:
         raise ValueError(f"generator must be on {device}, got one on {generator.device}")
-    return torch.randint(-(2**63), 2**63 - 1, (), device=device, generator=generator)
+    return torch.randint(2**63 - 1, (), device=device, generator=generator)

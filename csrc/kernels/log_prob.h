@@ -48,7 +48,8 @@ struct LogProbOfPair : Pointwise {
     const auto at_zero = in[0] == -infinity, at_one = in[1] == -infinity, at_end = at_zero | at_one;
     const auto upper = in[1] < -kLn2;
     const Exponential<V> gap = exponential(in[1]);
-    const V log_x = select(upper, log_complement(gap), at_most_zero(in[0]));
+    const auto valid = (in[0] <= 0) & (in[1] <= 0);
+    const V log_x = select(valid, select(upper, log_complement(gap), in[0]), Limits<V>::kNaN);
     const V log_power = a * log_x;
     const Exponential<V> power = exponential(log_power);
     const V odds = power.value / power.complement, descent = gap.value / gap.complement;
@@ -58,7 +59,7 @@ struct LogProbOfPair : Pointwise {
     const V by_log1m = (1 - a) * descent + (b - 1) * select(deep, 1, odds * (a * descent));
     slopes = {select(upper | at_end, 0, (a - 1) - (b - 1) * (a * odds)),
               select(at_end, 0, select(upper, by_log1m, 0))};
-    return {at_zero, at_one, select(at_end, 0, log_x), select(at_end, 0, log1m_power),
+    return {at_zero, at_one, select(at_end & valid, 0, log_x), select(at_end, 0, log1m_power),
             select(at_end, 0, select(deep, 1, -odds * log_power))};
   }
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments import FLOATING, Parameter, compute_dtype, noise_key, result_type
+from .._arguments import FLOATING, Parameter, compute_dtype, noise_key, number_tensor, result_type
 from .operator import Operator
 
 _CPU = torch.device("cpu")
@@ -34,13 +34,14 @@ def _operands(
             return values, dtype, device
     if not usual:
         dtype, device = result_type(arguments)
-    # A kernel takes a CPU scalar by value, but one in a compiled graph rules out CUDA graphs.
-    wide, home = compute_dtype(dtype), device if traced else _CPU
     for index, x in enumerate(values):
-        if not isinstance(x, Tensor):
-            values[index] = torch.scalar_tensor(x, dtype=wide, device=home)
-        elif not (usual or x.is_floating_point()):
-            values[index] = x.to(wide)
+        if isinstance(x, Tensor):
+            if not (usual or x.is_floating_point()):
+                values[index] = x.to(compute_dtype(dtype))
+        elif traced:  # a CPU scalar in a compiled graph would rule out CUDA graphs
+            values[index] = number_tensor(x, compute_dtype(dtype), device)
+        else:  # a kernel takes it by value
+            values[index] = torch.scalar_tensor(float(x), dtype=torch.float64, device=_CPU)
     return values, dtype, device
 
 

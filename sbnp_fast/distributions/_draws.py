@@ -92,6 +92,8 @@ def known_log_det(logits: Tensor, weights: Tensor) -> Tensor | None:
         return None
     source, source_version, log_det = record.log_det
     same = source is logits and source_version == version
+    if same and logits.is_cpu and is_eager():  # where edits through NumPy can be seen at no wait
+        same = torch.equal(logits, record.logs[0])
     return log_det.clone() if same and log_det.requires_grad == logits.requires_grad else None
 
 
@@ -109,7 +111,8 @@ def exact_fractions(v: Tensor) -> LogPair | None:
         return None
     (log_v, log1m_v), unedited = record.logs, record.unedited(v)
     wide = v.to(log_v.dtype)
-    if v.requires_grad:
+    # The two sides of a log-ratio have large slopes in v, whose difference half precision loses.
+    if v.requires_grad and v.dtype == compute_dtype(v.dtype):
         step, limit = wide - wide.detach(), math.log(_least_differentiable(v.dtype))
         log_v, log1m_v = _through(step, log_v, limit), _through(-step, log1m_v, limit)
     if unedited is None:

@@ -62,10 +62,23 @@ def mode(a: Tensor, b: Tensor) -> Tensor:
     return torch.where((a * b).isnan(), math.nan, torch.where(inside, peak, end))
 
 
-def _with_ends(x: Tensor, inside: Tensor, slope_at_0: Tensor, slope_at_1: Tensor) -> Tensor:
-    """A map of [0, 1] onto itself, from its values inside and its slopes at the ends."""
-    at_end = torch.where(x == 0, x * slope_at_0, 1 + (x - 1) * slope_at_1)
+def _with_ends(x: Tensor, inside: Tensor, *ends: tuple[Tensor, Tensor]) -> Tensor:
+    """A map of [0, 1] onto itself, from its values inside.
+
+    At 0 and at 1 it goes as a factor times a power of the distance, which sets its slope there.
+    """
+    rises = []
+    for distance, (factor, power) in zip((x, 1 - x), ends, strict=True):
+        steep = (distance == 0) & (power < 1)
+        root = torch.where(steep, distance, 1.0).sqrt()  # 0, with an infinite slope
+        rises.append(torch.where(steep, root, distance * factor * (power == 1)))
+    at_end = torch.where(x == 0, rises[0], 1 - rises[1])
     return torch.where(((x == 0) | (x == 1)) & ~inside.isnan(), at_end, inside)
+
+
+def _complement(log_p: Tensor) -> Tensor:
+    """1 - p. The gradient of expm1 alone is lost where p is below rounding."""
+    return torch.where(log_p < -1, 1 - log_p.exp(), -log_p.expm1())
 
 
 def _off_ends(x: Tensor) -> Tensor:
@@ -75,8 +88,8 @@ def _off_ends(x: Tensor) -> Tensor:
 def cdf(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
     x, (a, b) = _double(x), _parameters(a, b)
     x = torch.where(x < 0, 0.0, torch.where(x > 1, 1.0, x))
-    inside = -(b * log1mexp(a * _off_ends(x).log())).expm1()
-    return _with_ends(x, inside, b * (a == 1), a * (b == 1))
+    inside = _complement(b * log1mexp(a * _off_ends(x).log()))
+    return _with_ends(x, inside, (b, a), (a, b))
 
 
 def cdf_of_logs(logs: LogPair, a: Tensor, b: Tensor) -> Tensor:
@@ -85,10 +98,10 @@ def cdf_of_logs(logs: LogPair, a: Tensor, b: Tensor) -> Tensor:
     upper = log1m_x < -math.log(2)  # where log(1 - x) holds the digits
     _, from_above = log_fractions(torch.where(upper, log1m_x, -1.0), 1 / a)
     from_below = log1mexp(a * torch.where(upper, -1.0, log_x))
-    return -(b * torch.where(upper, from_above, from_below)).expm1()
+    return _complement(b * torch.where(upper, from_above, from_below))
 
 
 def icdf(p: Tensor, a: Tensor, b: Tensor) -> Tensor:
     p, (a, b) = _double(p), _parameters(a, b)
     inside = (log1mexp((-_off_ends(p)).log1p() / b) / a).exp()
-    return _with_ends(p, inside, (a == 1) / b, (b == 1) / a)
+    return _with_ends(p, inside, (1 / b, 1 / a), (1 / a, 1 / b))

@@ -37,4 +37,5 @@ def _weights_weights(p: StickWeights, q: StickWeights) -> Tensor:
             "p and q must have the same number of sticks, "
             f"got {p.event_shape[0] - 1} and {q.event_shape[0] - 1}"
         )
-    return sf.kl_kumaraswamy(*p._fractions(), *q._prior()).sum(-1)
+    kl = sf.kl_kumaraswamy(*p._prior(), *q._prior())
+    return kl.expand(*kl.shape[:-1], p.event_shape[0] - 1).sum(-1)

@@ -63,7 +63,7 @@ class Kumaraswamy(torch.distributions.Kumaraswamy):
         u = torch.rand(sample_shape + a.shape, dtype=compute_dtype(a.dtype), device=a.device)
         v = sf.kumaraswamy_rsample(a, b, sample_shape, u=u)
         if v.dtype != a.dtype:
-            v = round_fraction(v, self._result_dtype(a))
+            v = round_fraction(v, result_type({"a": a})[0])
         return remember_fractions(v, sf.kumaraswamy_rsample_log(a, b, sample_shape, u=u))
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
@@ -75,17 +75,17 @@ class Kumaraswamy(torch.distributions.Kumaraswamy):
         logs = exact_fractions(value)
         if logs is None:
             return sf.kumaraswamy_log_prob(value, a, b)
-        return sf.kumaraswamy_log_prob(logs, a, b).to(self._result_dtype(value))
+        return self._like_result(sf.kumaraswamy_log_prob(logs, a, b), value)
 
     def cdf(self, value: Parameter) -> Tensor:
         a, b, value = self.concentration1, self.concentration0, self._checked(value)
         logs = exact_fractions(value)
         p = _formulas.cdf(value, a, b) if logs is None else _formulas.cdf_of_logs(logs, a, b)
-        return p.to(a.device, self._result_dtype(value))
+        return self._like_result(p, value)
 
     def icdf(self, value: Parameter) -> Tensor:
         a, b, value = self.concentration1, self.concentration0, self._checked(value)
-        return _formulas.icdf(value, a, b).to(a.device, self._result_dtype(value))
+        return self._like_result(_formulas.icdf(value, a, b), value)
 
     @property
     def mean(self) -> Tensor:
@@ -120,5 +120,6 @@ class Kumaraswamy(torch.distributions.Kumaraswamy):
             self._validate_sample(value)
         return value
 
-    def _result_dtype(self, value: Tensor) -> torch.dtype:
-        return result_type({"value": value, "concentration1": self.concentration1})[0]
+    def _like_result(self, x: Tensor, value: Tensor) -> Tensor:
+        dtype, device = result_type({"value": value, "concentration1": self.concentration1})
+        return x.to(device, dtype)

@@ -1,12 +1,10 @@
 """Turning what a caller passes into a distribution's tensors."""
 
-import numbers
-
 import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
-from .._arguments import FLOATING, Parameter, describe
+from .._arguments import FLOATING, Parameter, compute_dtype, describe, is_number, number_tensor
 from ..reference.operands import widen
 
 
@@ -63,6 +61,6 @@ def as_value(value: Parameter, like: Tensor) -> Tensor:
     """A method's argument as a tensor."""
     if isinstance(value, Tensor):
         return value
-    if not isinstance(value, numbers.Real):
+    if not is_number(value):
         raise TypeError(f"value must be a tensor or a real number, got {describe(value)}")
-    return like.new_full((), float(value))
+    return number_tensor(value, compute_dtype(like.dtype), like.device)

@@ -123,6 +123,7 @@ def kumaraswamy_log_prob(x: Parameter | LogPair, a: Parameter, b: Parameter) -> 
     """log(a b x^(a-1) (1 - x^a)^(b-1))."""
     if isinstance(x, tuple | list):
         dtype, (log_x, log1m_x, a, b) = widen(**log_pair("x", x), a=a, b=b)
-        return _log_prob_of_pair(log_x, log1m_x, positive(a), positive(b)).to(dtype)
+        log_prob = _log_prob_of_pair(log_x, log1m_x, positive(a), positive(b))
+        return torch.where((log_x <= 0) & (log1m_x <= 0), log_prob, math.nan).to(dtype)
     dtype, (x, a, b) = widen(x=x, a=a, b=b)
     return _log_prob_of_value(x, positive(a), positive(b)).to(dtype)

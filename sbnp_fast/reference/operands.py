@@ -5,7 +5,14 @@ import math
 import torch
 from torch import Tensor
 
-from .._arguments import Parameter, broadcast_shape, check_device, compute_dtype, result_type
+from .._arguments import (
+    Parameter,
+    broadcast_shape,
+    check_device,
+    compute_dtype,
+    number_tensor,
+    result_type,
+)
 
 
 def widen(**arguments: Parameter | None) -> tuple[torch.dtype, list[Tensor]]:
@@ -21,7 +28,7 @@ def widen(**arguments: Parameter | None) -> tuple[torch.dtype, list[Tensor]]:
             check_device(name, value, device)
             tensors[name] = value.to(device, wide)
         elif value is not None:
-            tensors[name] = torch.full((), value, dtype=wide, device=device)
+            tensors[name] = number_tensor(value, wide, device)
     tensors.pop("u", None)
     broadcast_shape(tensors)
     return dtype, list(tensors.values())
@@ -34,6 +41,11 @@ def positive(parameter: Tensor, is_log: bool = False) -> Tensor:
     return parameter * torch.where((parameter > 0) & (parameter < math.inf), 1.0, math.nan).to(
         parameter.dtype
     )
+
+
+def log_of_fraction(x: Tensor) -> Tensor:
+    """x itself, or NaN where it is positive."""
+    return torch.where(x > 0, math.nan, x)
 
 
 def _clamp_value(x: Tensor, low: float, high: float) -> Tensor:

@@ -16,7 +16,7 @@ from .._arguments import (
     floating_tensor,
     log_pair,
 )
-from .operands import round_weight, widen
+from .operands import log_of_fraction, round_weight, widen
 from .special import log_or_minus_inf
 
 
@@ -28,6 +28,15 @@ def require_axis(name: str, x: Tensor) -> None:
 def log_weights(log_v: Tensor, log1m_v: Tensor) -> Tensor:
     """K + 1 log-weights from K fractions on the last axis."""
     return pad(log_v, (0, 1)) + pad(log1m_v.cumsum(-1), (1, 0))
+
+
+def _running_product(x: Tensor) -> Tensor:
+    """By doubling. Forward-mode derivatives of `torch.cumprod` divide, and go wrong at zeros."""
+    reach = 1
+    while reach < x.shape[-1]:
+        x = x * pad(x[..., :-reach], (reach, 0), value=1.0)
+        reach *= 2
+    return x
 
 
 def stick_breaking(
@@ -46,13 +55,14 @@ def stick_breaking(
     sticks = parts[0].shape[dim]
     parts = [x.movedim(dim, -1)[..., : -1 if last == "replace" else None] for x in parts]
     if is_pair:
-        weights = log_weights(*parts) if log else log_weights(*parts).exp()
+        logs = log_weights(*map(log_of_fraction, parts))
+        weights = logs if log else logs.exp()
     elif log:
         whole = parts[0] == 1
         log1m_v = torch.where(whole, -torch.inf, (-torch.where(whole, 0.0, parts[0])).log1p())
         weights = log_weights(log_or_minus_inf(parts[0]), log1m_v)
     else:
-        remaining = pad((1 - parts[0]).cumprod(-1), (1, 0), value=1.0)
+        remaining = _running_product(pad(1 - parts[0], (1, 0), value=1.0))
         weights = pad(parts[0], (0, 1), value=1.0) * remaining
     return weights[..., : None if last == "append" else sticks].movedim(-1, dim).to(dtype)
 

@@ -200,3 +200,10 @@ def test_the_log_determinant_is_that_of_the_logits_given(change):
     log_det = transform.log_abs_det_jacobian(logits, weights)
     assert torch.equal(log_det, sf.logits_to_simplex(logits)[1])
     assert log_det.requires_grad == logits.requires_grad
+
+
+def test_the_log_determinant_sees_an_edit_through_numpy():
+    transform, logits = StickBreakingTransform(), torch.zeros(3)
+    weights = transform(logits)
+    logits.numpy()[:] = 3
+    assert_close(transform.log_abs_det_jacobian(logits, weights), sf.logits_to_simplex(logits)[1])

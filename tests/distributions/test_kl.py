@@ -73,3 +73,11 @@ def test_a_prior_made_of_numbers_serves_any_device_and_dtype(device):
 def test_the_prior_does_not_widen_the_result():
     q = KumaraswamyStickBreaking(torch.ones(2, 3, dtype=torch.bfloat16), 5.0)
     assert kl_divergence(q, GEM(5.0, 3)).dtype == torch.bfloat16
+
+
+def test_a_scalar_gem_suits_any_device_on_either_side():
+    ones = torch.ones(3, 2, device="meta")
+    q = KumaraswamyStickBreaking(ones, ones, validate_args=False)
+    for kl in kl_divergence(GEM(2.0, 2), q), kl_divergence(q, GEM(2.0, 2)):
+        assert kl.is_meta
+        assert kl.shape == (3,)

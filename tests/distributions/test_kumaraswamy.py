@@ -11,6 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+import sbnp_fast as sf
 from sbnp_fast.distributions import Kumaraswamy
 
 DTYPES = [torch.float32, torch.float64]
@@ -189,3 +190,39 @@ def test_invalid_parameters_spoil_only_their_own_elements(name):
 def test_integer_and_mixed_parameters_are_promoted():
     assert_close(Kumaraswamy(torch.tensor([2]), 0.5).mean, torch.tensor([math.pi / 4]))
     assert Kumaraswamy(torch.ones(2), torch.ones(2).double()).rsample().dtype == torch.float64
+
+
+def test_infinite_and_tiny_slopes_are_not_zero():
+    x = torch.tensor([0.0, 1.0], requires_grad=True)
+    for result in Kumaraswamy(2.0, 3.0).icdf(x), Kumaraswamy(0.5, 0.5).cdf(x):
+        assert result.tolist() == [0, 1]
+        assert torch.autograd.grad(result.sum(), x)[0].tolist() == [math.inf] * 2
+    x = torch.tensor(0.9, dtype=torch.float64, requires_grad=True)
+    q = Kumaraswamy(2.0, 30.0)
+    assert_close(torch.autograd.grad(q.cdf(x), x)[0], q.log_prob(x).exp(), rtol=1e-12, atol=0)
+
+
+def test_a_number_is_not_rounded_to_half_precision():
+    q = Kumaraswamy(torch.tensor([2.0], dtype=torch.bfloat16), 3.0)
+    assert q.log_prob(0.999).item() == -10.625
+    assert q.icdf(0.999).item() == pytest.approx(0.949, abs=2e-3)
+
+
+@pytest.mark.parametrize("method", ["log_prob", "cdf", "icdf"])
+def test_scalar_parameters_follow_the_value_to_its_device(method):
+    q = Kumaraswamy(2.0, 3.0, validate_args=False)
+    assert getattr(q, method)(torch.empty(3, device="meta")).is_meta
+
+
+def test_sample_shape_may_be_a_tensor():
+    assert Kumaraswamy(2.0, 3.0).sample(torch.tensor([2, 3])).shape == (2, 3)
+
+
+def test_half_precision_gradients_of_a_scored_draw_are_those_of_its_logs():
+    a, b = torch.full((2, 1000), 100.0, dtype=torch.bfloat16, requires_grad=True)
+    torch.manual_seed(0)
+    logs = sf.kumaraswamy_rsample_log(a, b, u=torch.rand(1000))
+    want = torch.autograd.grad(sf.kumaraswamy_log_prob(logs, a, b).sum(), b)
+    torch.manual_seed(0)
+    q = Kumaraswamy(a, b)
+    assert_close(torch.autograd.grad(q.log_prob(q.rsample()).sum(), b), want, rtol=0, atol=0)

@@ -1,5 +1,6 @@
 """Derivatives of every order and mode. None may be a silent zero."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -57,6 +58,13 @@ def test_one_tensor_in_two_places(device):
         for graph in (False, True)
     )
     assert_agree(first, second)
+
+
+def test_second_derivatives_in_every_mode_at_a_whole_fraction(device):
+    v = torch.tensor([0.2, 1, 0.3], device=device)
+    want = torch.tensor([[0, 0.7, 0], [0.7, 0, 0.8], [0, 0.8, 0]], device=device)
+    for outer, inner in itertools.product((torch.func.jacfwd, torch.func.jacrev), repeat=2):
+        torch.testing.assert_close(outer(inner(lambda v: sf.stick_breaking(v)[3]))(v), want)
 
 
 def test_torch_func(case, device):

@@ -82,6 +82,18 @@ def test_the_slope_of_log_prob_at_an_end(ops, tensor):
     assert gradients(log_prob, x)[0].tolist() == [-2, 2]
 
 
+def test_a_pair_with_either_half_invalid_gives_nan(ops, tensor):
+    pair = tensor([math.nan, -2, -2, 0.1, 0.1]), tensor([-2, math.nan, 3, -2, -math.inf])
+    assert ops.kumaraswamy_log_prob(pair, 1, 2).isnan().all()
+    assert ops.stick_breaking([half[:, None] for half in pair]).isnan().any(-1).all()
+
+
+def test_numbers_of_any_size_and_kind(ops):
+    kl = ops.kl_kumaraswamy_beta(Fraction(1, 2), 10**20, 1, 5)
+    assert kl.item() == pytest.approx(ops.kl_kumaraswamy_beta(0.5, 1e20, 1, 5).item())
+    assert ops.kl_kumaraswamy_beta(1, 1e39, 1, 5).isnan()  # infinite in float32
+
+
 def test_log_prob_outside_the_support_is_nan(ops, tensor):
     assert ops.kumaraswamy_log_prob(tensor([-0.1, 1.1, math.nan]), 2, 3).isnan().all()
 

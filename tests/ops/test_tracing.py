@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import pytest
 import torch
 from op_cases import CASES, KernelCalls, assert_agree, some_cotangent
@@ -73,6 +74,27 @@ def test_compiled_draws_are_fresh_and_their_gradients_use_the_same_noise(device)
     assert not torch.equal(first, again)
     torch.testing.assert_close(kl, sf.stick_breaking_latent(a, 2.0, 1.0, 7.0)[1])
     torch.testing.assert_close(torch.autograd.grad(first.sum(), a)[0], -first.sum(0) / a)
+
+
+@pytest.mark.parametrize("number", [float, np.float64])
+def test_an_annealed_prior_does_not_recompile(ops, number, device):
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(ops.kl_kumaraswamy_beta, fullgraph=True, backend=counter)
+    a = torch.rand(3, device=device) + 0.5
+    for step in range(12):
+        arguments = a, 2.0, 1, number(1.5 + step / 7)
+        assert_agree([compiled(*arguments)], [sf.kl_kumaraswamy_beta(*arguments)])
+    assert counter.frame_count <= 3
+
+
+def test_export_takes_a_number_made_from_a_dynamic_size(device):
+    class Module(torch.nn.Module):
+        def forward(self, a):
+            return sf.kl_kumaraswamy_beta(a, 2.0, 1 / a.shape[0], a.shape[0])
+
+    example, a = torch.rand(3, device=device), torch.rand(7, device=device)
+    program = torch.export.export(Module(), (example,), dynamic_shapes=[[torch.export.Dim.DYNAMIC]])
+    assert_agree([program.module()(a)], [Module()(a)])
 
 
 def test_transforms_and_autocast_inside_compile(device):
