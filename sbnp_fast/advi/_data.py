@@ -1,5 +1,6 @@
-"""Arrays, tables and sparse matrices as tensors, and the rows of those."""
+"""What users pass in: counts, and arrays, tables and sparse matrices as tensors."""
 
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,18 +8,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
+NARROW_INTEGERS = torch.uint8, torch.int8, torch.int16
+
+
+def check_positive_integers(**options: Any) -> None:
+    for name, value in options.items():
+        if not isinstance(value, numbers.Integral) or value < 1:
+            raise ValueError(f"{name} must be a positive integer, got {value!r}")
+
 
 def as_tensor(name: str, data: Any) -> Tensor:
     """`data` as a finite tensor. Sparse input of any format becomes coalesced COO."""
     if hasattr(data, "tocsr"):  # SciPy, which is not a dependency
-        entries = data.tocsr().tocoo()
-        indices = torch.from_numpy(np.stack([entries.row, entries.col]).astype(np.int64))
-        values = as_tensor(name, entries.data)
-        ordered = data.tocsr().has_canonical_format
-        return _sparse(indices, values, entries.shape, ordered).coalesce()
+        rows = data.tocsr()
+        entries = rows.tocoo()
+        indices = np.stack([entries.row, entries.col][-rows.ndim :]).astype(np.int64)
+        values, ordered = as_tensor(name, entries.data), rows.has_canonical_format
+        return _sparse(torch.from_numpy(indices), values, rows.shape, ordered).coalesce()
     tensor = data.detach() if isinstance(data, Tensor) else _from_array(name, data)
+    if tensor.is_complex():
+        raise TypeError(f"{name} must be real, got {tensor.dtype}")
+    if tensor.dtype in NARROW_INTEGERS:  # as pandas' category codes are; torch cannot index by them
+        tensor = tensor.long()
     if tensor.layout != torch.strided:
-        tensor = tensor.to_sparse_coo().coalesce()
+        tensor = (tensor.to_dense() if tensor.dense_dim() else tensor).to_sparse_coo().coalesce()
     values = tensor.values() if tensor.is_sparse else tensor
     if values.is_floating_point() and not values.isfinite().all():
         raise ValueError(f"{name} has {int((~values.isfinite()).sum())} NaN or infinite values")
@@ -34,7 +47,7 @@ def _from_array(name: str, data: Any) -> Tensor:
             array = array.astype(np.float64)
         if array.dtype.kind == "u":  # torch has few operations on unsigned integers
             array = array.astype(np.int64)
-        return torch.from_numpy(array)
+        return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), copy=False))
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} must be an array of numbers: {error}") from None
 
@@ -43,6 +56,14 @@ def _sparse(indices: Tensor, values: Tensor, shape: Sequence[int], coalesced: bo
     return torch.sparse_coo_tensor(
         indices, values, tuple(shape), is_coalesced=coalesced, check_invariants=False
     )
+
+
+def needs_float64(tensor: Tensor) -> bool:
+    """Whether it is float64, or holds integers that float32 would round, such as Unix times."""
+    if tensor.is_floating_point():
+        return tensor.dtype == torch.float64
+    values = tensor.values() if tensor.is_sparse else tensor
+    return bool((values.long().abs() > 2**24).any())
 
 
 def place(tensor: Tensor, dtype: torch.dtype, device: torch.device) -> Tensor:

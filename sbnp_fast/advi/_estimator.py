@@ -1,6 +1,8 @@
 """What scikit-learn's `clone`, pipelines and searches need, without depending on it."""
 
 import inspect
+import math
+import numbers
 from typing import Any, TypeVar
 
 import numpy as np
@@ -37,6 +39,12 @@ class Estimator:
 
         transformer = TransformerTags() if hasattr(self, "transform") else None
         return Tags(None, TargetTags(required=False), transformer)
+
+    def _check_concentrations(self, *names: str) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if not (isinstance(value, numbers.Real) and 0 < float(value) < math.inf):
+                raise ValueError(f"{name} must be a positive number, got {value!r}")
 
     def _seed(self) -> int | None:
         state = self.random_state

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,15 @@ from torch.nn.functional import embedding_bag, normalize
 
 from .. import logits_to_simplex, simplex_to_logits
 from ._clustering import k_means
-from ._data import take_rows
+from ._data import check_positive_integers, take_rows
 from ._estimator import Estimator
-from ._fit import check_positive_integers, fit
+from ._fit import fit
 from ._program import seeded
 from ._support import simplex_mean
 from ._trace import Trace
 
 STARTING_ROWS = 5000
-TRANSFORM_ROWS = 2048  # bounds the memory of `transform`
+TRANSFORM_ROWS = 2048  # bounds the memory of `transform` and `score`
 
 
 class Encoder(nn.Module):
@@ -70,8 +71,15 @@ def lda_model(
     priors: tuple[Dirichlet, Dirichlet], encoder: Encoder, start: Tensor, m: Trace, counts: Tensor
 ) -> None:
     log_topics = m.latent("topics", priors[0], log=True, init=start).T.contiguous()
+    documents_model(priors[1], encoder, log_topics, m, counts.to_sparse_coo().float())
+
+
+def documents_model(
+    prior: Dirichlet, encoder: Encoder, log_topics: Tensor, m: Trace, counts: Tensor
+) -> None:
+    """The documents given the topics, which are words by topics."""
     inputs = counts, log_topics.detach().softmax(1)
-    log_proportions = m.latent("proportions", priors[1], log=True, encoder=encoder, inputs=inputs)
+    log_proportions = m.latent("proportions", prior, log=True, encoder=encoder, inputs=inputs)
     documents, words = counts.indices()
     joint = log_proportions.index_select(0, documents) + log_topics.index_select(0, words)
     m.add_likelihood(joint.logsumexp(1) @ counts.values(), name="X")
@@ -114,11 +122,7 @@ class LDA(Estimator):
     def fit(self, X: Any, y: Any = None) -> "LDA":
         """Learn the topics and the encoder. `y` is ignored."""
         check_positive_integers(n_topics=self.n_topics, batch_size=self.batch_size)
-        if not (self.doc_topic_prior > 0 and self.topic_word_prior > 0):
-            raise ValueError(
-                "doc_topic_prior and topic_word_prior must be > 0, "
-                f"got {self.doc_topic_prior} and {self.topic_word_prior}"
-            )
+        self._check_concentrations("doc_topic_prior", "topic_word_prior")
         counts = _sparse_counts(self._training_matrix(X), self.device)
         if not counts.values().any():
             raise ValueError("X has no words: every count is 0")
@@ -146,22 +150,41 @@ class LDA(Estimator):
         topics = simplex_mean(self.posterior_.loc["topics"], self.posterior_.scale["topics"])
         self._record_fit(X, words, self.posterior_)
         self._encoder, self._shares = encoder, (topics / topics.sum(0)).T.float().contiguous()
+        self._proportions_prior = priors[1]
         self.components_ = topics.numpy(force=True)
         return self
 
     @torch.no_grad()
     def transform(self, X: Any) -> np.ndarray:
         """Each document's topic proportions, from one pass through the encoder."""
-        counts = _sparse_counts(self._new_matrix(X), self._shares.device)
-        blocks = torch.arange(len(counts), device=counts.device).split(TRANSFORM_ROWS)
-        logits = [
-            self._encoder(counts if len(blocks) == 1 else take_rows(counts, rows), self._shares)[0]
-            for rows in blocks
-        ]
+        logits = [self._encoder(counts, self._shares)[0] for counts in self._blocks(X)]
         return logits_to_simplex(torch.cat(logits).double())[0].numpy(force=True)
 
     def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
         return self.fit(X).transform(X)
+
+    @torch.no_grad()
+    def score(self, X: Any, y: Any = None) -> float:
+        """The ELBO of the documents' log-likelihood under `components_`, from one fixed draw."""
+        self._require_fit()
+        log_topics = self._shares.new_tensor(np.log(self.components_.T))
+        total = 0.0
+        with seeded(0, log_topics.device):
+            for counts in self._blocks(X):
+                m = Trace({}, [counts], counts.dtype, counts.device)
+                documents_model(self._proportions_prior, self._encoder, log_topics, m, counts)
+                total += m._total(row_weight=1).item()
+        return total
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Names for the columns of `transform`."""
+        self._require_fit()
+        return np.array([f"lda{topic}" for topic in range(len(self.components_))], dtype=object)
+
+    def _blocks(self, X: Any) -> Iterator[Tensor]:
+        counts = _sparse_counts(self._new_matrix(X), self._shares.device)
+        for rows in torch.arange(len(counts), device=counts.device).split(TRANSFORM_ROWS):
+            yield counts if len(rows) == len(counts) else take_rows(counts, rows)
 
     def _starting_topics(self, counts: Tensor) -> Tensor:
         """The corpus's word frequencies, tilted towards those of a cluster of documents each.

@@ -7,14 +7,13 @@ from torch import Tensor
 
 from ._trace import HALF_LOG_2PI
 
-START_DECADES = range(
-    -12, -3
-)  # a scale starts from 1e-12 to 1e-3, and can grow tenfold in 25 steps
-TRAVEL_DECAY = (
-    0.98  # a steady slope compounds the step at rates over 0.02, mere noise only over 0.2
-)
+# A scale starts from 1e-12 to 1e-3, and can grow tenfold in 25 steps.
+START_DECADES = range(-12, -3)
+# A steady slope compounds the step at rates over 0.02, mere noise only over 0.2.
+TRAVEL_DECAY = 0.98
 MAX_ROTATED = 256  # latents; beyond this, the matrices cost more than a typical model's step
 AXES_EVERY = 100  # steps
+MAX_STRETCH = 1000  # the longest ridge, in mean-field standard deviations
 
 
 class MeanField:
@@ -110,6 +109,11 @@ class MeanField:
         self.loc += step
         self.log_scale.add_(self._log_scale_step).clamp_max_(self._max_log_scale)
 
+    def standardise(self, shift: Tensor) -> Tensor:
+        """A change of `state`, with that of the locs in posterior standard deviations."""
+        loc = shift[0] / self._scale if self._axes is None else shift[0] @ self._inverse_axes
+        return torch.stack([loc, shift[1]])
+
     def _estimate_scale_gradient(self, change: Tensor) -> None:
         """The gradient is 1 + change·noise, where `change` is about the Hessian times the noise.
 
@@ -127,8 +131,12 @@ class MeanField:
 
     def _realign(self, second_moment: Tensor) -> None:
         sizes, directions = torch.linalg.eigh(second_moment * self._scale.outer(self._scale))
-        self._axes = directions * self._scale[:, None]
-        self._inverse_axes: Tensor = directions / self._scale[:, None]
+        # Along an axis of curvature λ the draws alone give a size of λ², so the posterior's
+        # deviation there, 1/√λ, is at least size^(−1/4). Too few draws would make up flat axes.
+        longest = MAX_STRETCH if self._scattered >= 8 * len(sizes) else 1
+        stretch = sizes.abs().pow(-0.25).clamp(1, longest)
+        self._axes = directions * self._scale[:, None] * stretch
+        self._inverse_axes: Tensor = directions / self._scale[:, None] / stretch
         state = self._adam.state[self._step]
         state["exp_avg"][0] = 0
-        state["exp_avg_sq"][0] = sizes.abs()
+        state["exp_avg_sq"][0] = sizes.abs() * stretch**2

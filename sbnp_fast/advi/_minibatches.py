@@ -20,7 +20,7 @@ class Minibatches:
     """
 
     def __init__(self, data: Sequence[Tensor], size: int | None) -> None:
-        self._data = data
+        self.data = data
         self.count = 1 if size is None else math.ceil(len(data[0]) / size)
         if self.count > 1:
             self._rows = torch.randperm(len(data[0]), device=data[0].device).tensor_split(
@@ -32,14 +32,14 @@ class Minibatches:
 
     def next(self) -> Sequence[Tensor]:
         if self.count == 1:
-            return self._data
+            return self.data
         if not self._pending:
             self._pending = torch.randperm(self.count).tolist()
             if self._gradients is not None:
                 self._deviations = self._gradients - self._gradients.mean(0)
                 self._gradients.zero_()
         self._current = self._pending.pop()
-        return [take_rows(tensor, self._rows[self._current]) for tensor in self._data]
+        return [take_rows(tensor, self._rows[self._current]) for tensor in self.data]
 
     def start_remembering(self, like: Tensor) -> None:
         """Keep gradients shaped like `like` from now on, beginning a new pass."""

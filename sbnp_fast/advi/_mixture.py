@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Dirichlet, Distribution, Normal
 
+from ._data import check_positive_integers
 from ._estimator import Estimator
-from ._fit import check_positive_integers, fit
+from ._fit import fit
 from ._mixture_math import LogLikelihood, coefficients, features, starting_point
 from ._program import seeded
 from ._support import simplex_mean
@@ -47,7 +48,7 @@ class GaussianMixture(Estimator):
         n_components: int,
         *,
         weight_concentration: float = 0.1,
-        steps: int = 10_000,
+        steps: int | None = None,
         batch_size: int | None = None,
         tol: float = 0.3,
         random_state: Any = None,
@@ -66,8 +67,7 @@ class GaussianMixture(Estimator):
     def fit(self, X: Any, y: Any = None) -> "GaussianMixture":
         """Fit to the rows of `X`, in any units. `y` is ignored."""
         check_positive_integers(n_components=self.n_components)
-        if not self.weight_concentration > 0:
-            raise ValueError(f"weight_concentration must be > 0, got {self.weight_concentration}")
+        self._check_concentrations("weight_concentration")
         x = self._training_matrix(X).to_dense().to(self.device, torch.float64)
         center, spread = x.mean(0), x.std(0, correction=0)
         spread = torch.where(x.amax(0) > x.amin(0), spread, 1.0)

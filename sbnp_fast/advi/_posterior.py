@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._data import as_tensor, place
+from ._data import as_tensor, check_positive_integers, place
 from ._program import Program, seeded
 
 
@@ -42,8 +42,7 @@ class Posterior:
         Given the model's data arguments, old rows or new, it draws their encoded latents too.
         """
         program = self._program
-        if draws < 1:
-            raise ValueError(f"draws must be a positive integer, got {draws!r}")
+        check_positive_integers(draws=draws)
         if not data and not self.loc:
             raise ValueError("every latent belongs to rows, so pass the rows: sample(draws, x)")
         batch = [

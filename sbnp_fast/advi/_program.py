@@ -36,6 +36,7 @@ class Program:
             for site in first._latents.values()
         )
         self.names = set(first._latents)
+        self.observes_wider_data = first._observes_wider_data
         trained = {*self.modules.parameters(), *(site.z for site in latents.values())}
         if fixed := _leaves(first._total(row_weight=1)) - trained:
             warnings.warn(
@@ -95,7 +96,8 @@ class Program:
     def _trace(self, draws: Mapping[str, Tensor] | None, batch: Sequence[Tensor]) -> Trace:
         trace = Trace(draws, batch, self.dtype, self.device)
         # The model's constants belong beside the data. The context slows every op, so not on CPU.
-        with contextlib.nullcontext() if self.device.type == "cpu" else self.device:
+        device = contextlib.nullcontext() if self.device.type == "cpu" else self.device
+        with device, _default_dtype(self.dtype):
             self.model(trace, *batch)
         return trace
 
@@ -108,6 +110,17 @@ def _leaves(result: Tensor) -> set[Tensor]:
             seen.add(node)
             pending.extend(parent for parent, _ in node.next_functions)
     return {node.variable for node in seen if hasattr(node, "variable")}
+
+
+@contextlib.contextmanager
+def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    """Otherwise torch rounds the numbers in `Normal(1.7e9 + 20, 1.0)` to float32."""
+    before = torch.get_default_dtype()
+    with contextlib.ExitStack() as undo:
+        if before != dtype:  # so that fits in several threads cannot leave it changed
+            undo.callback(torch.set_default_dtype, before)
+            torch.set_default_dtype(dtype)
+        yield
 
 
 @contextlib.contextmanager

@@ -5,6 +5,8 @@ import math
 import numpy as np
 from torch import Tensor
 
+from ._mean_field import MeanField
+
 WINDOW = 100  # steps, at the first learning rate
 
 
@@ -22,6 +24,7 @@ class Schedule:
         self._epoch = min(epoch, max(1, steps // 4))
         self._done = 0
         self._halvings = 0
+        self._moved = 1.0
         self._previous: tuple[float, Tensor] | None = None
 
     @property
@@ -45,7 +48,7 @@ class Schedule:
         length = self.span * math.ceil(length / self.span)
         return left if left < 2 * length else length
 
-    def close_window(self, elbo: list[float], average: Tensor) -> None:
+    def close_window(self, elbo: list[float], average: Tensor, gaussian: MeanField) -> None:
         """Take a window's ELBO estimates, and its average of the locs and log-scales."""
         self._done += len(elbo)
         mean = float(np.mean(elbo))
@@ -54,11 +57,13 @@ class Schedule:
             return
         # Differences remove the trend; at lag 2, because neighbours share their noise.
         noise = np.std(np.subtract(elbo[2:], elbo[:-2])) / math.sqrt(len(elbo))
-        if mean - previous[0] > noise + 0.01:
+        shift = gaussian.standardise(average - previous[1])
+        moved, self._moved = self._moved, max(1.0, shift[0].norm().item())
+        # Far from the optimum, minibatch noise hides the ELBO's gain while steps are still growing.
+        speeding_up = not self.refining and self._moved > 10 * moved
+        if speeding_up or mean - previous[0] > noise + 0.01:
             return
         self._halvings += 1
-        shift = average - previous[1]
-        shift[0] /= average[1].exp()
         # The root mean square, and the largest, so that one drifting latent in many is not missed.
         settled = shift.square().sum() <= self._tol**2 * shift.numel()
         settled &= (shift.abs() <= 10 * self._tol).all()

@@ -12,6 +12,7 @@ from torch.distributions import (
     ExpTransform,
     Gamma,
     Independent,
+    Kumaraswamy,
     Transform,
     Uniform,
     biject_to,
@@ -19,7 +20,7 @@ from torch.distributions import (
 )
 from torch.nn.functional import logsigmoid
 
-from .. import logits_to_simplex, stick_breaking
+from .. import kumaraswamy_log_prob, logits_to_simplex, stick_breaking
 from ..distributions import StickBreakingTransform
 
 LARGE_SIMPLEX = 32  # logits
@@ -82,8 +83,8 @@ class Support:
     def constrain(self, z: Tensor, log: bool) -> tuple[Tensor, Tensor]:
         """The value at `z` (or a simplex's log-weights), and log prior + log |det J|, summed.
 
-        Dirichlet, Uniform, Beta and Gamma are scored from exact logs, since their posteriors often
-        reach to where the value itself rounds to the edge of the support.
+        Dirichlet, Uniform, Beta, Kumaraswamy and Gamma are scored from exact logs, since their
+        posteriors often reach to where the value itself rounds to the edge of the support.
         """
         prior = self.prior
         if type(prior) is Dirichlet:
@@ -100,6 +101,10 @@ class Support:
             return value, _dirichlet_with_jacobian(
                 concentration, logsigmoid(torch.stack([z, -z], -1))
             )
+        if isinstance(prior, Kumaraswamy):
+            logs = logsigmoid(z), logsigmoid(-z)
+            density = kumaraswamy_log_prob(logs, prior.concentration1, prior.concentration0)
+            return value, (density + logs[0] + logs[1]).sum()
         if type(prior) is Gamma:
             shape, rate = prior.concentration, prior.rate
             return value, (shape * (z + rate.log()) - rate * value - shape.lgamma()).sum()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from ._data import as_tensor
+from ._data import as_tensor, needs_float64
 from ._support import Support
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -46,6 +46,7 @@ class Trace:
         self._latents: dict[str, Latent] = {}
         self._terms: list[Term] = []
         self._modules: dict[nn.Module, None] = {}  # an ordered set
+        self._observes_wider_data = False
 
     def latent(
         self,
@@ -98,6 +99,8 @@ class Trace:
         if not isinstance(value, Tensor):
             value = as_tensor(label, value).to(self._device)
         value = value.to_dense() if value.is_sparse else value
+        if self._draws is None and self._dtype != torch.float64:
+            self._observes_wider_data |= needs_float64(value)
         if not value.is_floating_point():
             value = value.to(self._dtype)
         try:

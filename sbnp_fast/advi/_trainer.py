@@ -26,18 +26,18 @@ class Trainer:
         group = {"params": self._weights, "betas": (0.9, 0.99)}
         self._adam = torch.optim.Adam([group], maximize=True, fused=True)
         self._batch = batches.next()
-        self._gaussian = MeanField(program.join(list(program.start.values())), *program.limits())
-        self._gaussian.choose_scales(lambda z: self._differentiate(z)[1])
+        self.gaussian = MeanField(program.join(list(program.start.values())), *program.limits())
+        self.gaussian.choose_scales(lambda z: self._differentiate(z)[1])
 
     def run_window(self, length: int, schedule: Schedule, bar: tqdm) -> Tensor:
         """Take `length` steps, and return the average of the Gaussian's parameters over them."""
-        average = self._gaussian.state.clone()
+        average = self.gaussian.state.clone()
         for index in range(length):
             mirror = len(self.elbo) % 2 == 1
             if not mirror:
                 self._begin_pair(schedule)
             self._step(mirror)
-            average.lerp_(self._gaussian.state, 1 / (index + 1))
+            average.lerp_(self.gaussian.state, 1 / (index + 1))
             if bar.update():
                 recent = self.elbo[-100:]
                 bar.set_postfix_str(f"ELBO {sum(recent) / len(recent):.6g}", refresh=False)
@@ -45,17 +45,17 @@ class Trainer:
 
     def _begin_pair(self, schedule: Schedule) -> None:
         if schedule.refining:  # earlier gradients say little about later ones
-            self._batches.start_remembering(self._gaussian.loc)
+            self._batches.start_remembering(self.gaussian.loc)
         self._batch = self._batches.next()
         factor = schedule.rate_factor(len(self.elbo))
-        self._gaussian.set_rate(self._lr * factor, schedule.span)
+        self.gaussian.set_rate(self._lr * factor, schedule.span)
         self._adam.param_groups[0]["lr"] = self._module_lr * factor
 
     def _step(self, mirror: bool) -> None:
-        z, surprise = self._gaussian.draw(mirror)
+        z, surprise = self.gaussian.draw(mirror)
         log_joint, gradient, weight_gradients = self._differentiate(z)
         self.elbo.append(log_joint + surprise)
-        self._gaussian.update(self._batches.denoise(gradient), mirror)
+        self.gaussian.update(self._batches.denoise(gradient), mirror)
         if self._weights:
             for weight, weight_gradient in zip(self._weights, weight_gradients, strict=True):
                 # Fused Adam needs a gradient laid out as its parameter is.

@@ -3,6 +3,7 @@
 import math
 
 import pytest
+import scipy.stats
 import torch
 from torch import nn
 from torch.distributions import (
@@ -10,6 +11,7 @@ from torch.distributions import (
     Categorical,
     Dirichlet,
     Gamma,
+    HalfCauchy,
     MixtureSameFamily,
     Normal,
     Poisson,
@@ -97,6 +99,33 @@ def test_regression_on_calendar_years_finds_the_end_of_the_ridge():
     mean, std = torch.linalg.solve(precision, x.T @ y), precision.diag() ** -0.5
     assert ((posterior.loc["w"] - mean) / precision.inverse().diag().sqrt()).abs().max() < 0.02
     torch.testing.assert_close(posterior.scale["w"], std, rtol=0.1, atol=0)
+
+
+def test_minibatches_converge_on_prices_against_years():
+    years = torch.randint(1990, 2025, (400,))
+    prices = 1e9 + 2e7 * (years - 2000) + 5e7 * torch.randn(400, dtype=torch.float64)
+
+    def model(m, years, prices):
+        intercept, slope = m.latent("w", Normal(torch.zeros(2), 1e12))
+        m.observe(Normal(intercept + slope * years, m.latent("noise", HalfCauchy(1e8))), prices)
+
+    posterior = advi.fit(model, years, prices, batch_size=32, seed=0)
+    exact = scipy.stats.linregress(years, prices)
+    assert posterior.loc["w"][1].item() == pytest.approx(exact.slope, abs=0.02 * exact.stderr)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.float64])
+@pytest.mark.parametrize("in_closure", [False, True])
+def test_unix_times_and_the_models_constants_are_not_rounded(dtype, in_closure):
+    times = (1_700_000_020 + torch.randint(-5, 6, (100,))).to(dtype)
+
+    def model(m, times=times):
+        m.observe(Normal(m.latent("mu", Normal(1_700_000_030, 0.3)), 3.0), times)
+
+    posterior = advi.fit(model, *([] if in_closure else [times]), seed=0)
+    mean = (times.double().mean() + 1_700_000_030) / 2
+    assert_posterior(posterior.sample(10_000)["mu"], mean, 0.3 / math.sqrt(2))
+    assert torch.get_default_dtype() == torch.float32
 
 
 def test_exponential_link_on_large_features_does_not_overflow():

@@ -57,6 +57,9 @@ def test_progress_bar(progress, capsys):
     [
         X.tolist(),
         X[::-1],
+        X.astype(">f8"),
+        scipy.sparse.coo_array(X),
+        torch.tensor(X[:, None]).to_sparse(1),
         np.broadcast_to(X, (20,)),
         pd.Series(X, dtype="Float64"),
         pd.DataFrame({"x": X}),
@@ -80,6 +83,28 @@ def test_data_as_users_hold_it(data):
 )
 def test_latents_follow_the_datas_precision(data, dtype):
     assert quick_fit(normal_model, data).sample(1)["mu"].dtype == dtype
+
+
+@pytest.mark.parametrize(
+    "groups",
+    [pd.Categorical(list("bab")).codes, torch.tensor([1, 0, 1], dtype=torch.uint8)],
+    ids=["int8", "uint8"],
+)
+def test_narrow_integers_index(groups):
+    def model(m, groups):
+        effects = m.latent("effects", Normal(torch.zeros(3), 1.0))
+        assert torch.equal(effects[groups], effects[[1, 0, 1]])
+
+    quick_fit(model, groups)
+
+
+def test_default_steps_grow_with_the_number_of_batches(monkeypatch):
+    def stop(steps, *_):
+        raise InterruptedError(steps)
+
+    monkeypatch.setattr("sbnp_fast.advi._fit.Schedule", stop)
+    with pytest.raises(InterruptedError, match=r"^110000$"):
+        advi.fit(normal_model, np.ones(10_000), batch_size=2)
 
 
 def test_each_pass_visits_each_row_once_with_arguments_aligned():
@@ -192,6 +217,7 @@ def test_bad_models(message):
         (pd.Series([1.0, None], dtype="Float64"), {}, "data argument 'x'"),
         (np.ma.array([1.0, 2.0], mask=[0, 1]), {}, "'x' has masked values"),
         (["a"], {}, "'x' must be an array of numbers"),
+        ([1j], {}, "'x' must be real"),
         (3.0, {"batch_size": 1}, "same, non-empty first axis"),
         (X, {"batch_size": 0}, "batch_size must be a positive integer"),
         (X, {"steps": 1e3}, "steps must be a positive integer"),

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
+from scipy.special import gammaln
 from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from sbnp_fast import advi
@@ -68,6 +70,27 @@ def test_blocks_and_pickling_change_nothing(fitted, monkeypatch):
     )
 
 
+def test_score_is_just_below_the_exact_evidence(fitted, monkeypatch):
+    # With topics that share no word, a document's topic counts are Dirichlet–multinomial.
+    counts = COUNTS[300:]
+    by_topic = counts.reshape(-1, 4, 10).sum(2)
+    exact = (gammaln(by_topic + 0.3) - gammaln(0.3)).sum() + (counts @ np.log(TOPICS.sum(0))).sum()
+    exact += len(counts) * (gammaln(1.2) - gammaln(81.2))
+    monkeypatch.setattr(_lda, "TRANSFORM_ROWS", 16)
+    assert exact - 2 * len(counts) < fitted.score(counts) < exact
+    assert fitted.score(counts) == fitted.score(scipy.sparse.csr_matrix(counts))
+
+
+def test_grid_search_finds_the_number_of_topics():
+    search = GridSearchCV(advi.LDA(1, steps=200, random_state=0), {"n_topics": [2, 4, 12]}, cv=2)
+    assert search.fit(COUNTS).best_params_ == {"n_topics": 4}
+
+
+def test_posterior_draws_the_proportions_of_dense_counts(fitted):
+    draws = fitted.posterior_.sample(100, COUNTS[:3], seed=0)["proportions"]
+    np.testing.assert_allclose(draws.mean(0), fitted.transform(COUNTS[:3]), atol=0.05)
+
+
 def test_corpus_too_large_to_be_dense(device):
     size = 200_000  # 160 GB as float32; most batches here are entirely empty
     corpus = scipy.sparse.eye(size, format="csr").multiply(np.arange(size) % 100 == 0).tocsr()
@@ -90,6 +113,7 @@ def test_pipeline_and_seed():
         for _ in range(2)
     )
     assert np.array_equal(a.transform(texts), b.transform(texts))
+    assert a.get_feature_names_out().tolist() == ["lda0", "lda1"]
 
 
 def test_bad_input(fitted):
@@ -99,6 +123,7 @@ def test_bad_input(fitted):
         (lambda: advi.LDA(2).fit(0 * COUNTS), "no words"),
         (lambda: advi.LDA(2.5).fit(COUNTS), "n_topics must be"),
         (lambda: advi.LDA(2, topic_word_prior=0).fit(COUNTS), "topic_word_prior must be"),
+        (lambda: advi.LDA(2, doc_topic_prior=None).fit(COUNTS), "doc_topic_prior must be"),
         (lambda: advi.LDA(2).fit(scipy.sparse.csr_matrix([[np.nan]])), "X has 1 NaN"),
         (lambda: fitted.transform(COUNTS[:, :5]), r"shape \(rows, 40\)"),
     ]:

@@ -19,6 +19,7 @@ PRIORS = [
     d.Gamma(t(0.5, 3), t(2)),
     d.Beta(t(0.5, 3), t(2)),
     d.Uniform(t(-1, 2), t(5)),
+    d.Kumaraswamy(t(0.5, 3), t(2)),
     d.Pareto(t(2), t(3)),
     d.Dirichlet(t(0.5, 1, 2)),
     d.Dirichlet(t(0.5, 1, 2)).expand([4]),
@@ -63,6 +64,7 @@ def test_learnt_concentration_gets_its_gradient():
         (d.Dirichlet(torch.full((2,), 0.01)), -300.0, 0.01),
         (d.Gamma(0.01, 1.0), -300.0, 0.01),
         (d.Beta(0.1, 0.2), 300.0, -0.2),
+        (d.Kumaraswamy(0.5, 0.1), 30.0, -0.1),
         (d.Uniform(1000.0, 1001.0), 30.0, -1.0),
     ],
 )
