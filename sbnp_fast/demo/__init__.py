@@ -50,11 +50,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name, (log_likelihood, coverage) in elnino.compare(model, split).items():
         print(f"{name:16}{log_likelihood:16.3f}{coverage:14.3f}")
 
-    fused, plain = step_times(elnino.tasks(split.train), options.device)
-    print(
-        f"\nTraining step: {fused * 1e3:.2f} ms; "
-        f"on plain PyTorch ops: {plain * 1e3:.2f} ms ({plain / fused:.1f}x)"
-    )
+    print(f"\n{'Training step':16}{'fused':>16}{'plain PyTorch ops':>20}")
+    for name, make in {"this model": SBNP, "the paper's": SBNP.paper}.items():
+        fused, plain = step_times(make, elnino.tasks(split.train), options.device)
+        print(f"{name:16}{fused * 1e3:13.2f} ms{plain * 1e3:17.2f} ms  ({plain / fused:.1f}x)")
+    print()
 
     if find_spec("matplotlib") is None:
         print("For a picture, pip install matplotlib")

@@ -32,8 +32,8 @@ def draw(model: SBNP, split: Split) -> Figure:
         top.set_title(f"from {len(months)} month{'s' * (len(months) > 1)}", fontsize=11)
 
         weights = model.posterior(x, y).sample(torch.Size([2000])).cpu()
-        low, median, high = weights.quantile(torch.tensor([0.05, 0.5, 0.95]), dim=0)
-        sticks = torch.arange(1, len(median) + 1)
+        low, median, high = weights.quantile(torch.tensor([0.05, 0.5, 0.95]), dim=0).numpy()
+        sticks = range(1, len(median) + 1)
         bottom.bar(sticks, median, color=BLUE, alpha=0.8, label="median and 90% interval")
         bottom.vlines(sticks, low, high, color="black", lw=0.8)
         bottom.set(xlabel="stick", xticks=sticks[::3])

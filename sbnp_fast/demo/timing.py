@@ -1,14 +1,19 @@
 """The time of a training step, with the fused latent and with plain PyTorch ops in its place."""
 
 import time
+from collections.abc import Callable
+from statistics import median
 
-import torch
 from torch import Tensor
 
 from .. import _plain
 from ..models import SBNP, fit
+from ..models._fit import READ_EVERY
 from ..models._latents import Sticks
 from ..models._tasks import Tasks
+
+# `fit` waits for a GPU every READ_EVERY steps. The first stretch warms up, and the second is timed.
+STEPS, ROUNDS = READ_EVERY, 3
 
 
 class PlainSticks(Sticks):
@@ -27,10 +32,11 @@ class PlainSticks(Sticks):
         return (weights if self.raw else weights.log()), kl
 
 
-def step_times(tasks: Tasks, device: str, steps: int = 100, rounds: int = 3) -> tuple[float, float]:
-    """Seconds for a step of the default `SBNP`: fused, and plain. The best of several rounds."""
-    fused, plain = SBNP().to(device), SBNP()
-    plain.latent = PlainSticks(plain.config["sticks"], plain.config["concentration"], False, False)
+def step_times(make: Callable[[], SBNP], tasks: Tasks, device: str) -> tuple[float, float]:
+    """Seconds for a step: fused, and plain. Each is the median over alternating runs."""
+    fused, plain = make().to(device), make()
+    sticks, concentration = plain.config["sticks"], plain.config["concentration"]
+    plain.latent = PlainSticks(sticks, concentration, learn=False, raw=plain.latent.raw)
     plain.to(device)
 
     def seconds(model: SBNP) -> float:
@@ -40,13 +46,13 @@ def step_times(tasks: Tasks, device: str, steps: int = 100, rounds: int = 3) -> 
         fit(
             model,
             tasks,
-            2 * steps,
+            2 * STEPS,
             learning_rate=1e-6,
             cuda_graph=model is fused,
             callback=lambda _: ends.append(time.perf_counter()),
             progress=False,
         )
-        return (ends[-1] - ends[steps - 1]) / steps
+        return (ends[-1] - ends[STEPS - 1]) / STEPS
 
-    best = torch.tensor([[seconds(fused), seconds(plain)] for _ in range(rounds)]).amin(0)
-    return best[0].item(), best[1].item()
+    rounds = [(seconds(fused), seconds(plain)) for _ in range(ROUNDS)]
+    return median(first for first, _ in rounds), median(second for _, second in rounds)

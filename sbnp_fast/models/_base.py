@@ -31,6 +31,11 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+def per_target(misfit: Tensor, targets: Tensor, kl: Tensor | float = 0.0) -> Tensor:
+    """Each task's misfit where `targets` is 1, plus its KL, over the number of those targets."""
+    return ((misfit * targets[..., None]).sum((1, 2)) + kl) / targets.sum(1).clamp(min=1)
+
+
 class Model(nn.Module):
     """The base of `SBNP`, `NP`, `BNN` and `LVBNN`.
 
@@ -39,14 +44,18 @@ class Model(nn.Module):
 
     data_size: Tensor
 
-    def __init__(self, x_dim: int, y_dim: int, min_noise: float | None) -> None:
+    def __init__(
+        self, x_dim: int, y_dim: int, noise: float | None, min_noise: float | None
+    ) -> None:
         super().__init__()
         self.x_dim, self.y_dim = count("x_dim", x_dim), count("y_dim", y_dim)
-        self.min_noise = None if min_noise is None else positive("min_noise", min_noise)
+        if noise is not None and min_noise is not None:
+            raise ValueError("give noise or min_noise, not both")
         self.config: dict[str, Any] = {
             "x_dim": self.x_dim,
             "y_dim": self.y_dim,
-            "min_noise": self.min_noise,
+            "noise": None if noise is None else positive("noise", noise),
+            "min_noise": None if min_noise is None else positive("min_noise", min_noise),
         }
         self.x_scaling, self.y_scaling = Scaling(self.x_dim), Scaling(self.y_dim)
         self.register_buffer("data_size", torch.zeros(3, dtype=torch.int64))
@@ -103,7 +112,7 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def loss(self, x: Data, y: Data, mask: Data | None = None) -> Tensor:
-        """The negative bound per point of a batch of tasks, for a training loop of your own.
+        """The loss per point of a batch of tasks, for a training loop of your own.
 
         Unless `adapt` has been called, the first batch sets the scaling.
         """
@@ -114,7 +123,7 @@ class Model(nn.Module):
             raise ValueError(f"x holds no points: its shape is {list(x.shape)}")
         if self._size is None:
             self.adapt(self._tasks_like(batch))
-        return self._losses(self._standardise(batch)).mean() + self._narrow(self._loss_offset())
+        return self._objective(self._standardise(batch)).mean() + self._narrow(self._loss_offset())
 
     def adapt(self, tasks: Tasks) -> None:
         """Learns the scaling and the amount of data from `tasks`, as the first `fit` does."""
@@ -125,7 +134,7 @@ class Model(nn.Module):
         _files.write(path, self._contents())
 
     def _losses(self, batch: Batch) -> Tensor:
-        """Each task's negative bound per point, less `_loss_offset`."""
+        """Each task's own part of `_objective`."""
         raise NotImplementedError
 
     def _draw(self, context: Batch, x_target: Tensor, draws: list[int]) -> Iterator[tuple]:
@@ -140,19 +149,22 @@ class Model(nn.Module):
         return loc, self._noise(torch.cat([noise.expand_as(mean) for mean, noise in parts]))
 
     def _noise(self, unconstrained: Tensor) -> Tensor:
-        if self.min_noise is None:
-            return softplus(unconstrained) + LEAST_NOISE
-        return softplus(unconstrained) + (self.min_noise / self.y_scaling.scale).to(unconstrained)
+        given = self.config["noise"] or self.config["min_noise"]
+        least = (given / self.y_scaling.scale).to(unconstrained) if given else LEAST_NOISE
+        learned = (
+            torch.zeros_like(unconstrained) if self.config["noise"] else softplus(unconstrained)
+        )
+        return learned + least
 
-    def _bound(self, y: Tensor, decoded: tuple, targets: Tensor, kl: Tensor) -> Tensor:
-        """`_losses`, from the decoder's output, a 0 or 1 for each target, and the latent's KL."""
+    def _misfit(self, y: Tensor, decoded: tuple[Tensor, Tensor]) -> Tensor:
         mean, noise = decoded
-        misfit = gaussian_misfit(y, mean, self._noise(noise)) * targets[..., None]
-        losses = (misfit.sum((1, 2)) + kl) / targets.sum(1).clamp(min=1)
+        return gaussian_misfit(y, mean, self._noise(noise))
+
+    def _objective(self, batch: Batch) -> Tensor:
+        """Each task's loss per point, with its share of the weights' KL, less `_loss_offset`."""
+        losses = self._losses(batch)
         if self._uncertain_layers and self._size:
-            losses = (
-                losses + sum(layer.kl() for layer in self._uncertain_layers) / self._size.points
-            )
+            return losses + sum(layer.kl() for layer in self._uncertain_layers) / self._size.points
         return losses
 
     def _loss_offset(self) -> Tensor:

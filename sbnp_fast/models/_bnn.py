@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Independent, Normal
 
-from ._base import Model, seeded
+from ._base import Model, per_target, seeded
 from ._latents import Gaussian
 from ._layers import MeanFieldDense
 from ._options import count, positive
@@ -16,12 +16,14 @@ from ._tasks import ENDLESS, Size, Tasks
 
 
 class BNN(Model):
-    """A perceptron with one hidden layer, mean-field Gaussian weights and a learned noise level.
+    """A perceptron with one hidden layer and mean-field Gaussian weights.
 
     Args:
         width: the size of the hidden layer.
-        prior_std: a layer's weights have the prior N(0, prior_std² / inputs).
-        min_noise: the least standard deviation of the noise, in y's units.
+        prior_std: the first layer's weights have the prior N(0, prior_std² / inputs). The
+            second layer's prior is learned.
+        noise: the noise's standard deviation in y's units, if it is known.
+        min_noise: a lower limit on it, if it is learned.
         seed: fixes the first weights.
     """
 
@@ -34,17 +36,18 @@ class BNN(Model):
         *,
         width: int = 50,
         prior_std: float = 1.0,
+        noise: float | None = None,
         min_noise: float | None = None,
         seed: int = 0,
     ) -> None:
-        super().__init__(x_dim, y_dim, min_noise)
+        super().__init__(x_dim, y_dim, noise, min_noise)
         width, prior_std = count("width", width), positive("prior_std", prior_std)
         self.config |= {"width": width, "prior_std": prior_std}
         inputs = self.x_dim + self._latent_inputs
         with seeded(seed):
             self.first = MeanFieldDense(inputs, width, prior_std * inputs**-0.5)
-            self.last = MeanFieldDense(width, self.y_dim, prior_std * width**-0.5)
-        self.noise = nn.Parameter(torch.full((self.y_dim,), -2.0))
+            self.last = MeanFieldDense(width, self.y_dim, None)
+        self.noise = nn.Parameter(torch.full((self.y_dim,), -3.0))
         self._uncertain_layers = [self.first, self.last]
 
     def posterior(
@@ -65,7 +68,7 @@ class BNN(Model):
 
     def _losses(self, batch: Batch) -> Tensor:
         x, y, mask = batch
-        return self._bound(y, self._decode(x, None), mask.to(y.dtype), y.new_zeros(()))
+        return per_target(self._misfit(y, self._decode(x, None)), mask.to(y.dtype))
 
     def _draw(self, context: Batch, x_target: Tensor, draws: list[int]) -> Iterator[tuple]:
         for group in draws:
@@ -103,5 +106,5 @@ class LVBNN(BNN):
     def _losses(self, batch: Batch) -> Tensor:
         x, y, mask = batch
         latent, kl = self.latent(self.encoder(torch.cat([x, y], -1)), None)
-        decoded = self._decode(torch.cat([x, latent], -1), None)
-        return self._bound(y, decoded, mask.to(y.dtype), (kl * mask).sum(1))
+        misfit = self._misfit(y, self._decode(torch.cat([x, latent], -1), None))
+        return per_target(misfit, mask.to(y.dtype), (kl * mask).sum(1))

@@ -23,16 +23,16 @@ from ._process import split_context
 from ._step import Adam, GraphedStep, Step
 from ._tasks import Source, Tasks, as_source, fingerprint
 
-STEPS, WARM_UP_STEPS = 2000, 50
+STEPS, WARM_UP_STEPS, LEARNING_RATE = 2000, 50, 0.01
 READ_EVERY = 50  # steps between looks at the losses, each of which waits for a GPU
-VALIDATION_BATCHES, VALIDATION_DRAWS = 16, 32
+VALIDATION_BATCHES, VALIDATION_DRAWS = 16, 16
 
 
 @dataclass
 class History:
     """What happened in `fit`, in nats per point and in the data's units."""
 
-    loss: list[float] = field(default_factory=list)  # the negative bound, at each step
+    loss: list[float] = field(default_factory=list)  # at each step
     validation: dict[int, float] = field(default_factory=dict)  # log-likelihood, by steps done
     stopped_early: bool = False
 
@@ -45,13 +45,14 @@ class History:
         return f"History(steps={len(self.loss)}, best_step={self.best_step})"
 
 
+@torch.enable_grad()
 def fit(
     model: Model,
     tasks: Tasks,
     steps: int = STEPS,
     seed: int = 0,
     *,
-    learning_rate: float = 5e-3,
+    learning_rate: float | None = None,
     batch_size: int = 16,
     max_points: int = MAX_POINTS,
     validation: Tasks | None = None,
@@ -61,6 +62,7 @@ def fit(
     checkpoint_every: int = 500,
     callback: Callable[[int], object] | None = None,
     cuda_graph: bool = True,
+    distributed: bool = True,
     progress: bool | None = None,
 ) -> History:
     """Trains `model` in place, on its device, by Adam with a cosine schedule.
@@ -68,6 +70,7 @@ def fit(
     Args:
         tasks: a sequence of `(x, y)` pairs, or a callable that takes a `torch.Generator` and
             returns a batch `(x, y)` or `(x, y, mask)`.
+        learning_rate: the schedule's peak. The default is 0.01, and falls as 1/√steps past 2000.
         batch_size, max_points: how many of a sequence's tasks a step takes, and how many points
             of each.
         validation: held-out tasks, scored every `validate_every` steps. Training stops after
@@ -76,6 +79,7 @@ def fit(
             exists, training goes on from it.
         callback: called after each step, with the number of steps done.
         cuda_graph: on a single GPU, records the step once and replays it.
+        distributed: under torchrun, or in a process group, trains one model on all processes.
         progress: whether to show a bar. By default there is one on a terminal.
     """
     if not isinstance(model, Model):
@@ -83,24 +87,27 @@ def fit(
     steps = count("steps", steps, 0)
     count("validate_every", validate_every), count("checkpoint_every", checkpoint_every)
     count("patience", patience)
-    settings = {
+    settings: dict[str, Any] = {
         "seed": count("seed", seed, 0),
-        "learning_rate": positive("learning_rate", learning_rate),
+        "learning_rate": None
+        if learning_rate is None
+        else positive("learning_rate", learning_rate),
         "batch_size": count("batch_size", batch_size),
         "max_points": count("max_points", max_points),
     }
+    peak_rate = settings["learning_rate"] or LEARNING_RATE * math.sqrt(STEPS / max(steps, STEPS))
     sizes = (model.x_dim, model.y_dim), int(batch_size), int(max_points)
     source = as_source("task", tasks, *sizes)
     held_out = None if validation is None else as_source("validation task", validation, *sizes)
 
     device = model.data_size.device
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        run = Run(model, source, held_out, settings, checkpoint, cuda_graph)
+        run = Run(model, source, held_out, settings, checkpoint, cuda_graph, distributed)
         history = run.history
         hidden = True if run.rank else None if progress is None else not progress
         with tqdm(total=steps, initial=run.done, disable=hidden, unit="step") as bar:
             while run.done < steps and not history.stopped_early:
-                run.step(learning_rate * _schedule(run.done, steps))
+                run.step(peak_rate * _schedule(run.done, steps))
                 last = run.done == steps
                 validate = held_out is not None and (last or run.done % validate_every == 0)
                 if last or validate or run.done % READ_EVERY == 0:
@@ -151,6 +158,7 @@ class Run:
         settings: dict[str, Any],
         checkpoint: str | os.PathLike[str] | None,
         cuda_graph: bool,
+        distributed: bool,
     ) -> None:
         self.model, self.source, self.held_out, self.checkpoint = (
             model,
@@ -159,7 +167,7 @@ class Run:
             checkpoint,
         )
         self.device = model.data_size.device
-        self.rank, self.processes = _join_process_group(self.device)
+        self.rank, self.processes = _join_process_group(self.device) if distributed else (0, 1)
         self.first_seed = int(np.random.SeedSequence(settings["seed"]).generate_state(1)[0])
         self.settings = settings | {
             "model": type(model).__name__,
@@ -187,10 +195,7 @@ class Run:
         graphed = cuda_graph and self.device.type == "cuda" and self.processes == 1
         self.take_step: Step = GraphedStep(self.adam, self.device) if graphed else self._eager_step
         for data in filter(None, (source, held_out)):
-            data.standardise(
-                lambda x: model._narrow(model.x_scaling(x)),
-                lambda y: model._narrow(model.y_scaling(y)),
-            )
+            data.standardise(model._standardise)
         if not saved:
             self.save()  # so that a path that cannot be written fails before the work is done
 
@@ -278,7 +283,7 @@ class Run:
         return source.draw(seed + 1)
 
     def _on_device(self, batch: Batch) -> Batch:
-        return Batch(*(part.to(self.device) for part in batch))
+        return batch if batch.x.device == self.device else batch.to(self.device)
 
     def _eager_step(self, batch: Batch) -> tuple[Tensor, Tensor]:
         return self.adam(self._on_device(batch))

@@ -77,12 +77,18 @@ class UncertainDense(Dense):
 
 
 class MeanFieldDense(UncertainDense):
-    """Independent weights, under the prior N(0, prior_std²)."""
+    """Independent weights, under the prior N(0, prior_std²).
 
-    def __init__(self, inputs: int, outputs: int, prior_std: float) -> None:
+    Without `prior_std`, each input's weights get the prior variance that suits them best. Unused
+    inputs then fall silent; under a fixed prior their noise drowns a small data set.
+    """
+
+    def __init__(self, inputs: int, outputs: int, prior_std: float | None) -> None:
         super().__init__(inputs, outputs)
         self.prior_std = prior_std
-        self.log_std = nn.Parameter(torch.full((outputs, inputs + 1), math.log(0.05 * prior_std)))
+        self.log_std = nn.Parameter(
+            torch.full((outputs, inputs + 1), math.log(0.05 * inputs**-0.5))
+        )
 
     def means(self) -> Tensor:
         return torch.cat([self.weight, self.bias[:, None]], 1)
@@ -94,9 +100,11 @@ class MeanFieldDense(UncertainDense):
         return noise * self.log_std.exp()
 
     def kl(self) -> Tensor:
+        squares = (2 * self.log_std).exp() + self.means().square()
+        if self.prior_std is None:
+            return ((squares.mean(0) + 1e-8).log() / 2 - self.log_std).sum()
         log_ratio = self.log_std - math.log(self.prior_std)
-        squares = (2 * log_ratio).exp() + (self.means() / self.prior_std).square()
-        return ((squares - 1) / 2 - log_ratio).sum()
+        return ((squares / self.prior_std**2 - 1) / 2 - log_ratio).sum()
 
 
 class CorrelatedDense(UncertainDense):
@@ -138,8 +146,8 @@ class CorrelatedDense(UncertainDense):
         half_log_det = (
             self.log_output_scale.sum() * (inputs + 1) + self.log_input_scale.sum() * outputs
         )
-        # The best prior variance, with one more weight of size 1/√inputs to keep it from zero.
-        # The biases' means go free, so that a layer can be silent without being zero.
+        # The KL at the best prior variance, which one more weight, of size 1/√inputs, keeps from
+        # zero. The biases' means go free, so that a layer can be silent without being zero.
         return (
             (weights + 1) / 2 * ((squares + 1 / inputs) / (weights + 1)).log()
             - half_log_det

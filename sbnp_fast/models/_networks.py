@@ -38,7 +38,8 @@ class Networks(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The mean of y and its unconstrained noise level, broadcasting to `[draws, B, T, y_dim]`.
 
-        `latent` is `[draws, B, 1, size]`. In training, where `draws` is None, it is `[B, 1, size]`.
+        `latent` is `[draws, B, 1, size]`, or in training, where `draws` is None, `[B, 1, size]` or
+        `[B, T, size]`.
         """
         raise NotImplementedError
 
@@ -52,7 +53,9 @@ class PlainNetworks(Networks):
         self.head = nn.Linear(width, latent.offsets)
         self.first = dense(x_dim + latent.size, width)
         self.last = dense(width, y_dim)
-        self.noise = nn.Parameter(torch.full((y_dim,), -1.0))
+        self.noise = nn.Parameter(
+            torch.full((y_dim,), -4.0)
+        )  # from a high start the fit can stay flat
 
     def encode(self, features: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         points = self.embed(torch.cat([features, y], -1)).relu()

@@ -10,11 +10,14 @@ Data = Any  # a tensor, an array, a pandas Series or DataFrame, or nested lists
 
 
 class Batch(NamedTuple):
-    """Tasks padded to one length with zeros: `[B, N, x_dim]`, `[B, N, y_dim]` and `[B, N]`."""
+    """Tasks padded to one length: `[B, N, x_dim]`, `[B, N, y_dim]` and `[B, N]`."""
 
     x: Tensor
     y: Tensor
     mask: Tensor
+
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(part.to(device, copy=True) for part in self))
 
 
 def as_tensor(name: str, data: Data) -> Tensor:

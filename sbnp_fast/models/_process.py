@@ -1,5 +1,6 @@
 """Neural processes: the stick-breaking one, and the Gaussian one with the same networks."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from ._attention import AttentionPath
-from ._base import Model, seeded
+from ._base import Model, per_target, seeded
 from ._latents import Gaussian, Latent, Sticks
 from ._layers import CorrelatedDense, Dense
 from ._networks import ModulatedNetworks, PlainNetworks
@@ -20,7 +21,11 @@ NETWORKS = {"modulated": ModulatedNetworks, "plain": PlainNetworks}
 PAPER: dict[str, Any] = {"width": 50, "objective": "paper", "networks": "plain", "bayesian": False}
 
 MANY_TASKS = 1000  # from here on, the decoder's weights are taken as known
-LATENT_ONLY_SHARE = 0.2  # of training tasks, where the decoder sees the context by the latent alone
+LATENT_ONLY_SHARE = (
+    0.25  # of training tasks, where the decoder sees the context by the latent alone
+)
+PROBES, PROBE_DRAWS = 6, 8  # targets of each task whose prediction is scored, and draws for each
+PRIOR_PULL = 0.05  # returns to the prior those parts of the latent that the decoder does not need
 
 
 def split_context(mask: Tensor) -> Tensor:
@@ -40,22 +45,23 @@ class NeuralProcess(Model):
         width: int = 64,
         attention: bool = False,
         bayesian: bool | None = None,
-        objective: str = "np",
+        objective: str = "calibrated",
         networks: str = "modulated",
+        noise: float | None = None,
         min_noise: float | None = None,
         seed: int = 0,
     ) -> None:
-        super().__init__(x_dim, y_dim, min_noise)
+        super().__init__(x_dim, y_dim, noise, min_noise)
         self.config |= {
             "width": (width := count("width", width)),
             "attention": flag("attention", attention),
             "bayesian": None if bayesian is None else flag("bayesian", bayesian),
-            "objective": choice("objective", objective, "np", "paper"),
+            "objective": choice("objective", objective, "calibrated", "np", "paper"),
             "networks": choice("networks", networks, *NETWORKS),
         }
         if attention and objective == "paper":
             raise ValueError(
-                "attention needs objective='np': without a context split it would copy each y"
+                "attention cannot go with objective='paper', which lets it copy each target's y"
             )
         dense = Dense if self.config["bayesian"] is False else CorrelatedDense
         with seeded(seed):
@@ -109,21 +115,46 @@ class NeuralProcess(Model):
         if self.config["objective"] == "paper":
             targets = mask.to(y.dtype)
             latent, kl = self.latent(self.networks.encode(features, y, targets[:, None])[1], None)
-            decoded = self.networks.decode(features, latent, None, None, None)
-            return self._bound(y, decoded, targets, kl[:, 0])
+            misfit = self._misfit(y, self.networks.decode(features, latent, None, None, None))
+            return per_target(misfit, targets, kl.squeeze(1))
 
         context = split_context(mask)
+        targets = (mask ^ context).to(y.dtype)
         weights, summary, offsets = self._encode(features, y, torch.stack([context, mask], 1))
         given_context, given_all = offsets.unbind(1)
         latent, kl = self.latent(given_all, given_context)
+        latent = latent[:, None]
         # Left always open, the shortcuts do all the work, and function draws coincide.
         kept = torch.rand(len(x), 1, 1, device=x.device) >= LATENT_ONLY_SHARE
         recalled, attended = (
             None if path is None else path * kept
             for path in self._shortcuts(batch, weights, summary, x)
         )
-        decoded = self.networks.decode(features, latent[:, None], recalled, attended, None)
-        return self._bound(y, decoded, (mask ^ context).to(y.dtype), kl)
+        if self.config["objective"] == "np":
+            misfit = self._misfit(
+                y, self.networks.decode(features, latent, recalled, attended, None)
+            )
+            return per_target(misfit, targets, kl)
+
+        # The bound never decodes a draw made from the context alone, as a prediction does. So a
+        # few targets are also scored that way, as further rows of the same pass.
+        points, probes = targets.shape[1], min(targets.shape[1], PROBES)
+        probed = (targets + torch.rand_like(targets) / 2).topk(probes).indices
+        rows = probed.repeat(1, PROBE_DRAWS)[..., None]
+
+        def with_probes(values: Tensor) -> Tensor:
+            return torch.cat([values, values.gather(1, rows.expand(-1, -1, values.shape[-1]))], 1)
+
+        guesses, kl_from_prior = self.latent(given_context, None, (PROBE_DRAWS,))
+        guesses = guesses.transpose(0, 1).repeat_interleave(probes, 1)
+        latent = torch.cat([latent.expand(-1, points, -1), guesses], 1)
+        attended = None if attended is None else with_probes(attended)
+        decoded = self.networks.decode(with_probes(features), latent, recalled, attended, None)
+        misfit, each_guess = self._misfit(with_probes(y), decoded).tensor_split([points], 1)
+        mixture = (-each_guess).unflatten(1, (PROBE_DRAWS, probes)).logsumexp(1)
+        bound = per_target(misfit, targets, kl + PRIOR_PULL * kl_from_prior)
+        prediction = per_target(math.log(PROBE_DRAWS) - mixture, targets.gather(1, probed))
+        return (bound + prediction) / 2
 
     def _draw(self, context: Batch, x_target: Tensor, draws: list[int]) -> Iterator[tuple]:
         x, y, mask = context
@@ -145,10 +176,12 @@ class SBNP(NeuralProcess):
             functions with local detail.
         bayesian: gives the decoder's weights a posterior. By default it has one unless there are
             a thousand tasks or more.
-        objective: "np" for the neural-process bound. "paper" is the paper's Eq. 5: no context
-            split, the KL from the GEM prior, and the raw weights as the decoder's input.
+        objective: "np" is the neural-process bound, and "calibrated" its mean with the
+            predictive log-likelihood. "paper" is the paper's Eq. 5: no context split, the KL
+            from the GEM prior, and the raw weights as the decoder's input.
         networks: "modulated", or "plain" for perceptrons of one hidden layer.
-        min_noise: the least standard deviation of the noise, in y's units.
+        noise: the noise's standard deviation in y's units, if it is known.
+        min_noise: a lower limit on it, if it is learned.
         seed: fixes the first weights.
     """
 
@@ -177,7 +210,8 @@ class SBNP(NeuralProcess):
     @classmethod
     def paper(cls, x_dim: int = 1, y_dim: int = 1, **options: Any) -> "SBNP":
         """The paper's recipe: seven weights, plain networks and Eq. 5."""
-        return cls(x_dim, y_dim, **PAPER | {"sticks": 6, "concentration": 1.0} | options)
+        options = {"sticks": 6, "concentration": 1.0} | options
+        return cls(x_dim, y_dim, **PAPER | options)
 
     @property
     def concentration(self) -> Tensor:
@@ -196,7 +230,7 @@ class SBNP(NeuralProcess):
         y_context: Data | None,
         *,
         context_mask: Data | None = None,
-        nats: float = 0.1,
+        nats: float = 0.5,
     ) -> Tensor:
         """For each task, how many fractions the context moves more than `nats` from the prior."""
         information = self.stick_information(x_context, y_context, context_mask=context_mask)

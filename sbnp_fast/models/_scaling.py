@@ -23,7 +23,8 @@ class Scaling(nn.Module):
         std, mean = torch.std_mean(points / unit, 0, correction=0)
         constant = std < 4 * torch.finfo(points.dtype).eps
         self.shift.copy_(mean * unit)
-        self.scale.copy_(torch.where(constant, 1.0, std * unit))
+        # A constant column has no scale of its own; it gets one that hides its rounding errors.
+        self.scale.copy_(torch.where(constant, (1e-9 * unit).clamp(min=1), std * unit))
 
     def forward(self, points: Tensor) -> Tensor:
         return (points.to(self.shift) - self.shift) / self.scale

@@ -14,8 +14,6 @@ from ._points import Batch
 
 Step = Callable[[Batch], tuple[Tensor, Tensor]]
 
-MAX_GRADIENT_NORM = 1.0
-
 
 class Objective(nn.Module):
     """The losses as a module's `forward`, which is what DistributedDataParallel follows."""
@@ -25,67 +23,69 @@ class Objective(nn.Module):
         self.model = model
 
     def forward(self, x: Tensor, y: Tensor, mask: Tensor) -> Tensor:
-        return self.model._losses(Batch(x, y, mask))
+        return self.model._objective(Batch(x, y, mask))
 
 
 class Adam:
     """Clipped Adam that never waits for the device, and skips a gradient that is not finite.
 
-    It calls torch's fused kernel directly: the bookkeeping of `torch.optim.Adam` and of
-    `clip_grad_norm_` takes longer than a small model's forward pass.
+    It runs torch's fused kernel on all gradients as one vector. The bookkeeping of
+    `torch.optim.Adam` and `clip_grad_norm_` takes longer than a small model's forward pass.
     """
 
     def __init__(self, model: Model, distributed: bool) -> None:
-        self.parameters = [p for p in model.parameters() if p.requires_grad]
-        self.device = self.parameters[0].device
-        self.rate = torch.zeros((), dtype=torch.float32, device=self.device)
+        self.parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
+        if not self.parameters:
+            raise ValueError("the model has no parameter that requires a gradient")
+        sizes = [parameter.numel() for parameter in self.parameters]
+        self.update = self.parameters[0].new_zeros(sum(sizes))
+        self.updates = list(map(Tensor.view_as, self.update.split(sizes), self.parameters))
+        self.rate = self.update.new_zeros((), dtype=torch.float32)
         self.state = {
-            "means": [torch.zeros_like(p) for p in self.parameters],
-            "squares": [torch.zeros_like(p) for p in self.parameters],
-            "steps": [torch.zeros_like(self.rate) for _ in self.parameters],
+            "mean": torch.zeros_like(self.update),
+            "square": torch.zeros_like(self.update),
+            "steps": torch.zeros_like(self.rate),
         }
-        self.objective: nn.Module = Objective(model)
+        self.objective: Callable[..., Tensor] = Objective(model).forward
         if distributed:
-            self.objective = DistributedDataParallel(self.objective, find_unused_parameters=True)
+            self.objective = DistributedDataParallel(Objective(model), find_unused_parameters=True)
 
     def __call__(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Returns each task's loss, and 1 if the step was skipped or else 0."""
         for parameter in self.parameters:
             parameter.grad = None
-        with torch.enable_grad():
-            losses = self.objective(*batch)
-            losses.backward(torch.full_like(losses, 1 / len(losses)))
+        losses = self.objective(*batch)
+        losses.backward(torch.full_like(losses, 1 / len(losses)))
+        gradient = torch.cat(
+            [(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in self.parameters]
+        )
+        norm = torch.linalg.vector_norm(gradient).float()
+        skipped = (norm - norm).ne_(0)  # only infinity and NaN leave anything
+        adam(
+            [self.update.zero_()],
+            [gradient],
+            [self.state["mean"]],
+            [self.state["square"]],
+            [],
+            [self.state["steps"]],
+            fused=True,
+            grad_scale=norm.clamp_(min=1),  # which clips the norm to 1
+            found_inf=skipped,
+            lr=self.rate,
+            beta1=0.9,
+            beta2=0.99,
+            eps=1e-8,
+            weight_decay=0.0,
+            amsgrad=False,
+            maximize=False,
+        )
         with torch.no_grad():
-            used = [(i, p, p.grad) for i, p in enumerate(self.parameters) if p.grad is not None]
-            parameters: list[Tensor] = [parameter for _, parameter, _ in used]
-            gradients = [gradient for _, _, gradient in used]
-            means, squares, steps = ([s[i] for i, _, _ in used] for s in self.state.values())
-            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients))).float()
-            skipped = (norm * 0).ne_(0)  # only infinity and NaN stay other than zero
-            adam(
-                parameters,
-                gradients,
-                means,
-                squares,
-                [],
-                steps,
-                fused=True,
-                grad_scale=(norm / MAX_GRADIENT_NORM).clamp_(min=1),
-                found_inf=skipped,
-                lr=self.rate,
-                beta1=0.9,
-                beta2=0.99,
-                eps=1e-8,
-                weight_decay=0.0,
-                amsgrad=False,
-                maximize=False,
-            )
+            torch._foreach_add_(self.parameters, self.updates)
         return losses.detach(), skipped
 
-    def load(self, state: dict[str, list[Tensor]]) -> None:
-        for name, tensors in self.state.items():
-            for own, saved in zip(tensors, state[name], strict=True):
-                own.copy_(saved)
+    def load(self, state: dict[str, Tensor]) -> None:
+        for name, tensor in self.state.items():
+            tensor.copy_(state[name])
 
 
 class GraphedStep:
@@ -109,7 +109,7 @@ class GraphedStep:
             if self.seen[shape] <= self.WARM_UP_STEPS:
                 return self._warm_up(batch)
             if shape not in self.graphs:
-                graph, inputs = torch.cuda.CUDAGraph(), self._copy(batch)
+                graph, inputs = torch.cuda.CUDAGraph(), batch.to(self.device)
                 with torch.cuda.graph(graph, stream=self.stream):
                     self.graphs[shape] = (graph, inputs, self.step(inputs))
             graph, inputs, (losses, skipped) = self.graphs[shape]
@@ -118,14 +118,11 @@ class GraphedStep:
             graph.replay()
             return losses.clone(), skipped.clone()
 
-    def _copy(self, batch: Batch) -> Batch:
-        return Batch(*(part.to(self.device, copy=True) for part in batch))
-
     def _warm_up(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """A real step on the recording stream, where libraries make their workspaces."""
         torch.cuda.synchronize()
         with torch.cuda.stream(self.stream):
-            result = self.step(self._copy(batch))
+            result = self.step(batch.to(self.device))
         torch.cuda.synchronize()
         return result
 

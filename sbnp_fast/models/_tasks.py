@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from ._points import Batch, Data, as_batch, as_points
 
 Tasks = Iterable[tuple[Data, Data]] | Callable[[torch.Generator], tuple[Data, ...]]
-Standardise = Callable[[Tensor], Tensor]
+Standardise = Callable[[Batch], Batch]
 
 ENDLESS = 2**62  # the number of tasks, and of points, that a callable is taken to have
 
@@ -23,7 +22,7 @@ class Size(NamedTuple):
 
 
 class TaskList:
-    """Tasks of any sizes, stored end to end."""
+    """Tasks of any sizes, stored end to end on the CPU."""
 
     def __init__(
         self, name: str, tasks: Iterable, dims: tuple[int, int], batch_size: int, max_points: int
@@ -39,8 +38,9 @@ class TaskList:
         self.batch_size = batch_size
         self.whole: tuple[Batch, Sequence[int]] | None = None
 
-    def standardise(self, x: Standardise, y: Standardise) -> None:
-        self.x, self.y = x(self.x).cpu(), y(self.y).cpu()
+    def standardise(self, standardise: Standardise) -> None:
+        x, y, _ = standardise(Batch(self.x, self.y, torch.ones(len(self.x), dtype=torch.bool)))
+        self.x, self.y = x.cpu(), y.cpu()
         if self.size.tasks <= self.batch_size and self.lengths.max() == self.size.longest:
             self.whole = self.draw(0)
 
@@ -76,13 +76,12 @@ class TaskStream:
         self.y = torch.cat([y[mask].cpu().double() for _, y, mask in sample])
         self.size = Size(ENDLESS, ENDLESS, max(batch.mask.shape[1] for batch in sample))
 
-    def standardise(self, x: Standardise, y: Standardise) -> None:
-        self.scale_x, self.scale_y = x, y
+    def standardise(self, standardise: Standardise) -> None:
+        self.standardised = standardise
 
     def draw(self, seed: int) -> tuple[Batch, Sequence[int]]:
-        x, y, mask = self._make(seed)
-        x = self.scale_x(x)
-        return Batch(x, self.scale_y(y), mask.to(x.device)), range(len(x))
+        batch = self.standardised(self._make(seed))
+        return batch, range(len(batch.x))
 
     def _make(self, seed: int) -> Batch:
         made = self.make(self.generator.manual_seed(seed))

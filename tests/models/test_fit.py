@@ -1,0 +1,193 @@
+import copy
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from sbnp_fast.models import BNN, SBNP, fit, load
+from sbnp_fast.models._points import Batch
+from sbnp_fast.models._step import Adam, pad_to_power_of_two
+from sbnp_fast.models._tasks import TaskList
+
+
+def small():
+    return SBNP(width=8, sticks=3)
+
+
+def lines(generator):
+    x = torch.rand(4, int(torch.randint(3, 9, (), generator=generator)), 1, generator=generator)
+    return x, x * torch.randn(4, 1, 1)  # torch's own generator too
+
+
+@pytest.fixture(params=["sequence", "callable"])
+def source(request, tasks):
+    return tasks if request.param == "sequence" else lines
+
+
+def test_the_seed_alone_fixes_the_result(source, same_weights, device):
+    models, state = [small().to(device) for _ in range(3)], torch.get_rng_state()
+    history = fit(models[0], source, 10, seed=1)
+    assert torch.equal(torch.get_rng_state(), state)
+    torch.manual_seed(5)
+    assert fit(models[1], source, 10, seed=1, callback=lambda _: torch.rand(3)) == history
+    fit(models[2], source, 10, seed=2)
+    assert same_weights(models[0], models[1]) and not same_weights(models[0], models[2])
+
+
+def test_an_interrupted_run_resumes_to_the_same_result(source, tasks, tmp_path, same_weights):
+    options = {"steps": 12, "validation": tasks[:2], "validate_every": 6}
+    whole, resumed, seen = small(), small(), []
+    history = fit(whole, source, **options)
+
+    def interrupt(step):
+        if step == 8:
+            raise KeyboardInterrupt
+
+    options |= {"checkpoint": tmp_path / "runs" / "run.pt", "checkpoint_every": 7}
+    with pytest.raises(KeyboardInterrupt):
+        fit(small(), source, callback=interrupt, **options)
+    assert fit(resumed, source, callback=seen.append, **options) == history
+    assert seen == [8, 9, 10, 11, 12]
+    assert same_weights(resumed, whole) and same_weights(load(options["checkpoint"]), whole)
+
+
+def test_another_runs_file_is_not_overwritten(tasks, tmp_path):
+    path = tmp_path / "run.pt"
+    fit(small(), tasks, 2, checkpoint=path)
+    before = path.read_bytes()
+    for model, data, seed, cause in [
+        (small(), tasks, 1, "seed"),
+        (small(), tasks[1:], 0, "tasks"),
+        (SBNP(width=8, sticks=4), tasks, 0, "sticks"),
+    ]:
+        with pytest.raises(ValueError, match=f"differs in {cause}"):
+            fit(model, data, 2, seed, checkpoint=path)
+    assert path.read_bytes() == before
+    small().save(path)
+    with pytest.raises(ValueError, match="not a checkpoint"):
+        fit(small(), tasks, 2, checkpoint=path)
+
+
+def test_early_stopping_keeps_the_best_weights(tasks, same_weights):
+    (x, y), model, snapshots = tasks[-1], SBNP.paper(), {}
+    history = fit(
+        model,
+        [(x, y)],
+        500,
+        validation=[(x, y.flip(0))],
+        validate_every=5,
+        patience=3,
+        callback=lambda step: snapshots.setdefault(step, copy.deepcopy(model)),
+    )
+    assert history.stopped_early and len(history.loss) == history.best_step + 15
+    assert same_weights(model, snapshots[history.best_step])
+
+
+def test_a_loss_that_turns_infinite_names_its_task_and_spares_the_weights(tasks):
+    model = small()
+    fit(model, tasks, 2)
+    tasks[13] = (tasks[13][0], tasks[13][1] * 1e30)
+    with pytest.raises(FloatingPointError, match=r"loss is not finite at step \d+, where task 13"):
+        fit(model, tasks, 10)
+    assert all(parameter.isfinite().all() for parameter in model.parameters())
+
+
+def test_a_second_fit_keeps_the_scaling_and_frozen_weights(tasks):
+    model = small()
+    fit(model, tasks, 2)
+    shift, head = model.y_scaling.shift.clone(), model.networks.head.requires_grad_(False)
+    before = head[0].weight.clone()
+    with torch.no_grad():
+        fit(model, [(x, y + 1) for x, y in tasks], 2)
+    assert torch.equal(model.y_scaling.shift, shift) and torch.equal(head[0].weight, before)
+
+
+def test_batches_hold_distinct_points_of_one_task_each():
+    tasks = [(torch.arange(n), torch.full((n,), i)) for i, n in enumerate([1, 5, 8, 30])]
+    source, seen = TaskList("task", tasks, (1, 1), 3, 8), set()
+    for seed in range(60):
+        batch, chosen = source.draw(seed)
+        for x, y, mask, task in zip(*batch, chosen, strict=True):
+            assert len(x[mask].unique()) == mask.sum() == min(len(tasks[task][0]), 8)
+            assert (y[mask] == task).all()
+            seen |= {(task, point) for point in x[mask].flatten().tolist()}
+    assert len(seen) == 44
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_step_is_torchs_clipped_adam(dtype):
+    ours, theirs = BNN().to(dtype), BNN().to(dtype)
+    batch = Batch(*torch.randn(2, 1, 9, 1, dtype=dtype), torch.ones(1, 9, dtype=torch.bool))
+    step, adam = Adam(ours, False), torch.optim.Adam(theirs.parameters(), 2**-7, (0.9, 0.99))
+    step.rate.fill_(2**-7)
+    for seed in range(5):
+        torch.manual_seed(seed)
+        step(batch)
+        torch.manual_seed(seed)
+        adam.zero_grad()
+        theirs._objective(batch).mean().backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1.0)
+        adam.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+class Operators(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        shapes = [arg.shape for arg in args if isinstance(arg, torch.Tensor)]
+        self.calls.append((str(operator), shapes))
+        return operator(*args, **kwargs or {})
+
+
+def test_a_step_could_be_replayed_from_a_graph(make_model, tasks):
+    """It reads no value, and runs the same operators on the same shapes whatever the data."""
+    model, traces = make_model(), []
+    model.adapt(tasks[:1])
+    step = Adam(model, False)
+    for n in (5, 7):
+        batch = pad_to_power_of_two(Batch(*torch.randn(2, 1, n, 1), torch.ones(1, n).bool()))
+        with Operators() as trace:
+            step(batch)
+        traces.append(trace.calls)
+    assert traces[0] == traces[1]
+    reads = ("_local_scalar_dense", "nonzero", "masked_select", "is_nonzero", "lift_fresh")
+    assert [name for name, _ in traces[0] if any(read in name for read in reads)] == []
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+def test_a_graph_trains_as_eager_steps_do(tasks):
+    tasks = [task for task in tasks if len(task[0]) <= 16]  # so that neither side pads
+    runs = [fit(small().cuda(), tasks, 20, cuda_graph=graph).loss for graph in (True, False)]
+    assert runs[0] == pytest.approx(runs[1], abs=1e-3)
+
+
+def test_a_training_loop_of_ones_own():
+    model, generator = small(), torch.Generator().manual_seed(0)
+    optimiser = torch.optim.Adam(model.parameters(), 0.02)
+    losses = []
+    for _ in range(150):
+        x, y = lines(generator)
+        loss = model.loss(2000 + x.double(), 1e9 + 100 * y.double())
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        losses.append(loss.item())
+    assert math.log(10) < sum(losses[-30:]) / 30 < sum(losses[:30]) / 30 - 0.3
+
+
+def test_two_processes_under_torchrun(tmp_path, same_weights):
+    script = Path(__file__).with_name("two_processes.py")
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    subprocess.run([*launch, *loopback, script, tmp_path], check=True, timeout=300)
+    models = [load(path) for path in sorted(tmp_path.glob("model-*"))]
+    assert len(models) == 4 and all(same_weights(model, models[0]) for model in models)
+    assert not same_weights(models[0], load(tmp_path / "start.pt"))
+    assert (tmp_path / "batch-0").read_text() != (tmp_path / "batch-1").read_text()
