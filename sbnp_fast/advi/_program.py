@@ -22,7 +22,15 @@ class Program:
         device: torch.device,
     ) -> None:
         self.model, self.dtype, self.device = model, dtype, device
-        first = self._trace(None, batch)
+        try:
+            first = self._trace(None, batch)
+        except RuntimeError as error:
+            if "same dtype" not in str(error):
+                raise
+            raise TypeError(
+                f"{error}. The latents are {dtype}: convert integer data and the model's own "
+                "tensors with x.to(latent), or give fit another dtype="
+            ) from error
         if not first._latents:
             raise ValueError("the model declares no latent")
         self.modules = torch.nn.ModuleList(first._modules)

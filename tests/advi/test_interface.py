@@ -183,6 +183,7 @@ BAD_MODELS = {
     "init of 's' must": lambda m, x: m.latent("s", HalfNormal(1.0), init=-1.0),
     "init of 'p' must": lambda m, x: m.latent("p", Dirichlet(torch.ones(2)), init=[0.5, 0.9]),
     "init of 'a' must broadcast": lambda m, x: m.latent("a", UNIT, init=[1.0, 2.0]),
+    "latents are torch.float64: convert": lambda m, x: x.long() @ m.latent("w", UNIT.expand([5])),
     "declares no latent": lambda m, x: m.observe(UNIT, x),
     "observation 'y': Expected value": lambda m, x: m.observe(Poisson(1.0), x, name="y"),
     "observation 1 has 1 NaN": lambda m, x: m.observe(UNIT, [np.nan]),
