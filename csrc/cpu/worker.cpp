@@ -55,9 +55,12 @@ Buffer<T> CpuWorker<T>::buffer(T* data, const Tile& tile) const {
 template <class T>
 void CpuWorker<T>::begin(const Tile& tile) {
   const Layout& layout = task_.layout;
+  // An operand that is the same in every row then needs no second gather.
+  const bool repeats =
+      layout.ndim == 1 && tile.k == tile_.k && tile.rows == tile_.rows && !layout.across;
+  tile_ = tile;
   before_ = T(tile.k);
   after_ = T(layout.length - 1 - tile.k);
-  leading_ = tile.leading;
   for (int i = 0; i < reads_; ++i) {
     const Operand& input = task_.inputs[i];
     if (input.is_noise) {
@@ -68,7 +71,8 @@ void CpuWorker<T>::begin(const Tile& tile) {
       sources_[i] = {inputs_[i], 0};
     } else if (const Packs<T> direct = in_place(input, tile); direct.data) {
       sources_[i] = {direct.data, direct.pitch};
-    } else {
+    } else if (!(repeats && input.strides[0] == 0 && sources_[i].data == inputs_[i] &&
+                 sources_[i].pitch)) {
       const int first_partial = layout.across && tile.rows < kLanes ? 0 : tile.packs - 1;
       for (int pack = first_partial; pack < tile.packs; ++pack) {
         store(V(T(input.value)), inputs_[i] + pack * kLanes);

@@ -36,7 +36,8 @@ class CpuWorker {
 
   SBNP_INLINE Place<V> place(int pack) const {
     const V within = load<V>(positions_ + pack * kLanes);
-    return {within + before_, after_ - within, task_.layout.length, task_.layout.across, leading_};
+    return {within + before_, after_ - within, task_.layout.length, task_.layout.across,
+            tile_.leading};
   }
 
   SBNP_INLINE Checkpoint<V>& checkpoint(int64_t index) { return checkpoints_[index]; }
@@ -58,7 +59,7 @@ class CpuWorker {
   Packs<const T> sources_[kMaxInputs];
   Packs<T> targets_[kMaxOutputs];
   T before_, after_;
-  bool leading_;
+  Tile tile_{};
   std::vector<Checkpoint<V>> checkpoints_;
   // The odd sizes keep the buffers from aliasing each other in the cache.
   alignas(64) T inputs_[kMaxInputs][kCapacity + 2 * kNoiseRun + kLanes];
