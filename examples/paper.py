@@ -1,6 +1,6 @@
 """The experiments of Flam-Shepherd, Gao & Guo's paper on the stick-breaking neural process.
 
-    python examples/paper.py [--seeds 5] [--steps 2000] [--out paper]
+    python examples/paper.py [--seeds 5] [--steps 2000] [--out results/paper]
 
 Prints a table, and saves Figures 1, 3 and 4. Needs matplotlib.
 """
@@ -146,7 +146,9 @@ def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=2000)
-    parser.add_argument("--out", type=Path, default="paper", help="a directory for the figures")
+    parser.add_argument(
+        "--out", type=Path, default="results/paper", help="a directory for the figures"
+    )
     options = parser.parse_args(arguments)
     options.out.mkdir(parents=True, exist_ok=True)
 

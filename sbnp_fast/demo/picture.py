@@ -41,6 +41,6 @@ def draw(model: SBNP, split: Split) -> Figure:
     panels[1, 0].set_ylabel("posterior weight")
     for panel in panels.flat:
         panel.spines[["top", "right"]].set_visible(False)
-    for panel in panels[:, -1]:
-        panel.legend(frameon=False, fontsize=9, loc="upper right")
+    for panel, corner in zip(panels[:, -1], ("lower left", "upper right"), strict=True):
+        panel.legend(frameon=False, fontsize=9, loc=corner)
     return figure

@@ -164,7 +164,10 @@ class Model(nn.Module):
         """Each task's loss per point, with its share of the weights' KL, less `_loss_offset`."""
         losses = self._losses(batch)
         if self._uncertain_layers and self._size:
-            return losses + sum(layer.kl() for layer in self._uncertain_layers) / self._size.points
+            # One data set gets the true bound. Across tasks the latent carries much of the doubt,
+            # and the whole KL underfits; the cube root is empirical.
+            points = self._size.points * self._size.tasks ** (1 / 3)
+            return losses + sum(layer.kl() for layer in self._uncertain_layers) / points
         return losses
 
     def _loss_offset(self) -> Tensor:

@@ -46,6 +46,11 @@ class Sticks(Latent):
 
     def __init__(self, sticks: int, concentration: float, learn: bool, raw: bool) -> None:
         super().__init__()
+        least, most = map(math.exp, self.LOG_B_LIMITS)
+        if not least <= concentration <= most:
+            raise ValueError(
+                f"concentration must lie between {least:.2g} and {most:.2g}, got {concentration}"
+            )
         self.offsets, self.size, self.raw = 2 * sticks, sticks + 1, raw
         log_concentration = torch.tensor(math.log(concentration))
         if learn:

@@ -37,6 +37,8 @@ class Adam:
         self.parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
         if not self.parameters:
             raise ValueError("the model has no parameter that requires a gradient")
+        if self.parameters[0].dtype == torch.float16:
+            raise TypeError("Adam underflows in float16: keep the model in float32, under autocast")
         sizes = [parameter.numel() for parameter in self.parameters]
         self.update = self.parameters[0].new_zeros(sum(sizes))
         self.updates = list(map(Tensor.view_as, self.update.split(sizes), self.parameters))

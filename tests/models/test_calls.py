@@ -138,6 +138,7 @@ def test_noise_options_are_in_the_datas_units(tasks):
         ({"x_dim": 0}, "x_dim must be an integer"),
         ({"sticks": 2.5}, "sticks must be an integer"),
         ({"concentration": -1}, "concentration must be a positive"),
+        ({"concentration": 0.001}, "concentration must lie between"),
         ({"objective": "elbo"}, "objective must be"),
         ({"attention": "no"}, "attention must be True or False"),
         ({"attention": True, "objective": "paper"}, "attention cannot go with"),

@@ -92,6 +92,7 @@ def test_a_bad_task_is_named_and_the_model_untouched(task, message, same_weights
     ("model", "tasks", "message"),
     [
         (SBNP, [], "at least one task"),
+        (lambda: SBNP().half(), [(X, Y)], "underflows in float16"),
         (SBNP, 3, "sequence of"),
         (SBNP, lambda _: torch.zeros(2, 3, 1), r"must return \(x, y\)"),
         (SBNP, lambda _: (torch.zeros(2, 3, 1), torch.full((2, 3, 1), np.nan)), "nan at task 0"),
