@@ -30,8 +30,11 @@ class LocalAttention(nn.Module):
 
         query = by_head(self.query(queries))
         key, value = by_head(self.key_value(pad(points, (0, 0, 1, 0)))).chunk(2, -1)
-        distance = torch.cdist(x_query, x, compute_mode="donot_use_mm_for_euclid_dist")
-        distance, rate = pad(distance, (1, 0))[:, None], self.log_rate.exp()
+        wide = torch.promote_types(x.dtype, torch.float32)  # cdist has no half-precision kernel
+        distance = torch.cdist(
+            x_query.to(wide), x.to(wide), compute_mode="donot_use_mm_for_euclid_dist"
+        )
+        distance, rate = pad(distance.to(x.dtype), (1, 0))[:, None], self.log_rate.exp()
         log_weights = weights.log()[:, None, None].expand(-1, HEADS, -1, -1)
         log_weights = torch.cat([self.blank_logit.expand(len(x), -1, -1, -1), log_weights], -1)
         logits = (

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -21,14 +20,6 @@ from ._tasks import ENDLESS, Size, Source, Tasks, as_source
 LEAST_NOISE = 1e-3  # of y's standard deviation; noiseless data would otherwise have no optimum
 MAX_POINTS = 128
 ROWS_AT_ONCE = 2**16  # draws × tasks × targets in one pass through a decoder
-
-
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seeds torch's CPU generator for a while, and then puts it back."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(count("seed", seed, 0))
-        yield
 
 
 def per_target(misfit: Tensor, targets: Tensor, kl: Tensor | float = 0.0) -> Tensor:
@@ -60,6 +51,7 @@ class Model(nn.Module):
         self.x_scaling, self.y_scaling = Scaling(self.x_dim), Scaling(self.y_dim)
         self.register_buffer("data_size", torch.zeros(3, dtype=torch.int64))
         self._size: Size | None = None  # `data_size`, readable without waiting for a GPU
+        self._size_is_guess = False  # made from a first batch, for want of `adapt`
         self._uncertain_layers: Sequence[UncertainDense] = []
 
     def forward(
@@ -88,6 +80,8 @@ class Model(nn.Module):
         loc, noise = self._predict(Batch(x, y, mask), standard, count("draws", draws))
 
         dtype = output_dtype(x_context, y_context, x_target)
+        if not context.mask.numel() and self.y_scaling.needs_float64:
+            dtype = torch.float64
         loc, noise = self.y_scaling.restore(loc), noise * self.y_scaling.scale
         if targets.ndim == 2 and not is_batched(x_context):
             loc, noise = loc[:, 0], noise[:, 0]
@@ -102,7 +96,10 @@ class Model(nn.Module):
         *,
         context_mask: Data | None = None,
     ) -> Tensor:
-        """Whole functions, without the noise, of shape `[draws, B, N_target, y_dim]`."""
+        """Whole functions, without the noise, of shape `[draws, B, N_target, y_dim]`.
+
+        An `LVBNN` draws its latent input afresh at each point, so its draws keep that scatter.
+        """
         return self(x_context, y_context, x_target, context_mask=context_mask, draws=draws).loc
 
     def posterior(
@@ -123,11 +120,15 @@ class Model(nn.Module):
             raise ValueError(f"x holds no points: its shape is {list(x.shape)}")
         if self._size is None:
             self.adapt(self._tasks_like(batch))
+            self._size_is_guess = True
+        if self._size_is_guess and self._size and batch.mask.shape[1] > self._size.longest:
+            self._resize(self._size._replace(longest=batch.mask.shape[1]))
         return self._objective(self._standardise(batch)).mean() + self._narrow(self._loss_offset())
 
     def adapt(self, tasks: Tasks) -> None:
         """Learns the scaling and the amount of data from `tasks`, as the first `fit` does."""
-        self._adapt(as_source("task", tasks, (self.x_dim, self.y_dim), 1, ENDLESS))
+        dims, device = (self.x_dim, self.y_dim), self.data_size.device
+        self._adapt(as_source("task", tasks, dims, 1, ENDLESS, device))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file for `load`. A failure leaves any earlier file as it was."""
@@ -182,6 +183,11 @@ class Model(nn.Module):
         self._resize(source.size)
         self.x_scaling.learn(source.x)
         self.y_scaling.learn(source.y)
+        self._size_is_guess = False
+
+    def _size_with(self, new: Size) -> Size:
+        """The amount of data that the model stands on, once it is also fitted to `new`."""
+        return new
 
     def _resize(self, size: Size | None) -> None:
         self._size = size
@@ -189,6 +195,7 @@ class Model(nn.Module):
 
     def _read_size(self) -> None:
         self._resize(Size(*self.data_size.tolist()) if self.data_size.any() else None)
+        self._size_is_guess = False
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)

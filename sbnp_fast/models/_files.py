@@ -15,6 +15,8 @@ brings older files up to it.
 
 import io
 import os
+import shutil
+import stat
 import uuid
 import zipfile
 from pathlib import Path
@@ -31,6 +33,8 @@ def write(path: str | os.PathLike[str], contents: dict[str, Any]) -> None:
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         with partial.open("wb") as file:
+            if path.exists():
+                shutil.copymode(path, partial)
             torch.save({"format": FORMAT, "version": VERSION, **contents}, file)
             file.flush()
             os.fsync(file.fileno())
@@ -43,8 +47,12 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     data = Path(path).read_bytes()
     try:
         # torch writes a checksum for each record, and never looks at it.
-        if record := zipfile.ZipFile(io.BytesIO(data)).testzip():
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        if record := archive.testzip():
             raise zipfile.BadZipFile(f"{record} fails its checksum")
+        # No checksum covers this flag, and torch leaves the tensor of such a record unread.
+        if any(info.external_attr & stat.FILE_ATTRIBUTE_DIRECTORY for info in archive.infolist()):
+            raise zipfile.BadZipFile("a record is marked as a directory")
         contents = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except Exception as error:
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:80]}"

@@ -20,8 +20,9 @@ from ._options import count, positive
 from ._points import Batch
 from ._predictive import Predictive
 from ._process import split_context
+from ._random import reseed, seeded
 from ._step import Adam, GraphedStep, Step
-from ._tasks import Source, Tasks, as_source, fingerprint
+from ._tasks import Source, Tasks, as_source, same_fingerprint
 
 STEPS, WARM_UP_STEPS, LEARNING_RATE = 2000, 50, 0.01
 READ_EVERY = 50  # steps between looks at the losses, each of which waits for a GPU
@@ -45,6 +46,7 @@ class History:
         return f"History(steps={len(self.loss)}, best_step={self.best_step})"
 
 
+@torch.inference_mode(False)
 @torch.enable_grad()
 def fit(
     model: Model,
@@ -84,6 +86,8 @@ def fit(
     """
     if not isinstance(model, Model):
         raise TypeError(f"model must be an SBNP, NP, BNN or LVBNN, got {model!r}")
+    if any(parameter.is_inference() for parameter in model.parameters()):
+        raise ValueError("the model was made under torch.inference_mode, so it cannot be trained")
     steps = count("steps", steps, 0)
     count("validate_every", validate_every), count("checkpoint_every", checkpoint_every)
     count("patience", patience)
@@ -96,14 +100,23 @@ def fit(
         "max_points": count("max_points", max_points),
     }
     peak_rate = settings["learning_rate"] or LEARNING_RATE * math.sqrt(STEPS / max(steps, STEPS))
-    sizes = (model.x_dim, model.y_dim), int(batch_size), int(max_points)
-    source = as_source("task", tasks, *sizes)
-    held_out = None if validation is None else as_source("validation task", validation, *sizes)
-
     device = model.data_size.device
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        run = Run(model, source, held_out, settings, checkpoint, cuda_graph, distributed)
+    layout = (model.x_dim, model.y_dim), int(batch_size), int(max_points), device
+    source = as_source("task", tasks, *layout)
+    held_out = None if validation is None else as_source("validation task", validation, *layout)
+
+    # The caller's autocast would keep its casts of the first weights, and use them at every step.
+    torch.clear_autocast_cache()
+    autocast = torch.is_autocast_enabled(device.type)
+    with seeded(0, device), torch.autocast(device.type, enabled=autocast, cache_enabled=False):
+        untouched = model._contents()["state"]
+        try:
+            run = Run(model, source, held_out, settings, checkpoint, cuda_graph, distributed)
+        except BaseException:
+            model.load_state_dict(untouched)
+            raise
         history = run.history
+        history.stopped_early = _scores_since_best(history) >= patience
         hidden = True if run.rank else None if progress is None else not progress
         with tqdm(total=steps, initial=run.done, disable=hidden, unit="step") as bar:
             while run.done < steps and not history.stopped_early:
@@ -117,7 +130,8 @@ def fit(
                     )
                     bar.update(run.done - bar.n)
                 if validate:
-                    run.validate(patience)
+                    run.validate()
+                    history.stopped_early = _scores_since_best(history) >= patience
                 if last or history.stopped_early or run.done % checkpoint_every == 0:
                     run.save()
                 if callback:
@@ -131,6 +145,11 @@ def fit(
 def _schedule(done: int, steps: int) -> float:
     warm_up = min(WARM_UP_STEPS, steps // 10 + 1)
     return min((done + 1) / warm_up, 1) * (1 + math.cos(math.pi * done / steps)) / 2
+
+
+def _scores_since_best(history: History) -> int:
+    best_step = history.best_step or 0
+    return sum(step > best_step for step in history.validation)
 
 
 def _join_process_group(device: torch.device) -> tuple[int, int]:
@@ -169,12 +188,10 @@ class Run:
         self.device = model.data_size.device
         self.rank, self.processes = _join_process_group(self.device) if distributed else (0, 1)
         self.first_seed = int(np.random.SeedSequence(settings["seed"]).generate_state(1)[0])
-        self.settings = settings | {
-            "model": type(model).__name__,
-            **model.config,
-            "tasks": fingerprint(source),
-            "validation": held_out and fingerprint(held_out),
-        }
+        self.settings: dict[str, Any] = settings | {"model": type(model).__name__, **model.config}
+        if checkpoint is not None:
+            self.settings["tasks"] = source.fingerprint()
+            self.settings["validation"] = held_out and held_out.fingerprint()
         self.history, self.done = History(), 0
         self.best: dict[str, Tensor] | None = None
         self.unread: list[tuple[Tensor, Tensor, Sequence[int]]] = []
@@ -185,12 +202,15 @@ class Run:
         elif model._size is None:
             model._adapt(source)
         else:
-            model._resize(source.size)
+            model._resize(model._size_with(source.size))
         self.adam = Adam(model, distributed=self.processes > 1)  # which copies rank 0's model
         model._read_size()
+        self.frozen = [name for name, p in model.named_parameters() if not p.requires_grad]
         if saved:
+            if changed := set(saved["frozen"]) ^ set(self.frozen):
+                raise self._other_run(f"whether {min(changed)} is frozen")
             self.adam.load(saved["adam"])
-            self.history = History(saved["loss"].tolist(), saved["validation"], saved["stopped"])
+            self.history = History(saved["loss"].tolist(), saved["validation"])
             self.done, self.best = len(self.history.loss), saved["best"]
         graphed = cuda_graph and self.device.type == "cuda" and self.processes == 1
         self.take_step: Step = GraphedStep(self.adam, self.device) if graphed else self._eager_step
@@ -218,7 +238,7 @@ class Run:
         self.history.loss += self._average(losses + self.model._loss_offset()).tolist()
 
     @torch.no_grad()
-    def validate(self, patience: int) -> None:
+    def validate(self) -> None:
         """Scores the same splits of the same held-out tasks each time."""
         assert self.held_out is not None
         scores = []
@@ -233,12 +253,9 @@ class Run:
                 f"the validation tasks' log-likelihood is {score.item()} after step {self.done}: "
                 "they lie too far from the training tasks"
             )
-        history = self.history
-        history.validation[self.done] = score.item()
-        best_step = history.best_step or 0
-        if best_step == self.done:
+        self.history.validation[self.done] = score.item()
+        if self.history.best_step == self.done:
             self.best = self.model._contents()["state"]
-        history.stopped_early = sum(step > best_step for step in history.validation) >= patience
 
     def save(self) -> None:
         if self.checkpoint is None:
@@ -253,7 +270,7 @@ class Run:
                 "adam": self.adam.state,
                 "loss": torch.tensor(self.history.loss, dtype=torch.float64),
                 "validation": self.history.validation,
-                "stopped": self.history.stopped_early,
+                "frozen": self.frozen,
             }
             state = self.best or contents["state"]
             _files.write(self.checkpoint, contents | {"state": state, "training": training})
@@ -267,19 +284,23 @@ class Run:
         if saved is None:
             raise ValueError(f"{self.checkpoint} is a saved model, not a checkpoint")
         for name, value in self.settings.items():
-            if (then := saved["settings"].get(name)) != value:
-                values = "" if name in ("tasks", "validation") else f" ({then!r}, now {value!r})"
-                raise ValueError(
-                    f"{self.checkpoint} is from a run that differs in {name}{values}: "
-                    "repeat that run's call, or name another file"
-                )
+            then = saved["settings"].get(name)
+            if name in ("tasks", "validation"):
+                if not same_fingerprint(then, value):
+                    raise self._other_run(name)
+            elif then != value:
+                raise self._other_run(f"{name} ({then!r}, now {value!r})")
         return saved
+
+    def _other_run(self, difference: str) -> ValueError:
+        return ValueError(
+            f"{self.checkpoint} is from a run that differs in {difference}: "
+            "repeat that run's call, or name another file"
+        )
 
     def _draw(self, source: Source, number: int) -> tuple[Batch, Sequence[int]]:
         seed = (self.first_seed + 2 * number) % 2**32
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+        reseed(seed, self.device)
         return source.draw(seed + 1)
 
     def _on_device(self, batch: Batch) -> Batch:

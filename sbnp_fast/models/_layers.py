@@ -125,7 +125,7 @@ class CorrelatedDense(UncertainDense):
         if uncertain != self.uncertain:
             self.uncertain = uncertain
             for parameter in (self.log_output_scale, self.log_input_scale, self.mixing):
-                parameter.requires_grad_(uncertain)
+                parameter.requires_grad_(uncertain and self.weight.requires_grad)
 
     def _factor(self) -> Tensor:
         """The triangular F, where FᵀF is the covariance over the inputs."""

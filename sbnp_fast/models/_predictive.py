@@ -117,5 +117,5 @@ class Predictive(Distribution):
         # Scalar outputs given without their last axis would broadcast to every pair of points.
         value, points = self._like_loc(value), self.batch_shape[:-1]
         if self.batch_shape[-1:] == (1,) and value.shape in (points, points[-1:]):
-            return value[..., None] if value.shape[-1:] != (1,) else value
+            return value[..., None]
         return value

@@ -9,12 +9,13 @@ from torch import Tensor
 from torch.distributions import Distribution
 
 from ._attention import AttentionPath
-from ._base import Model, per_target, seeded
+from ._base import Model, per_target
 from ._latents import Gaussian, Latent, Sticks
 from ._layers import CorrelatedDense, Dense
 from ._networks import ModulatedNetworks, PlainNetworks
 from ._options import choice, count, flag, positive
 from ._points import Batch, Data, is_batched
+from ._random import seeded
 from ._tasks import Size
 
 NETWORKS = {"modulated": ModulatedNetworks, "plain": PlainNetworks}
@@ -80,6 +81,13 @@ class NeuralProcess(Model):
         x, y, mask = self._standardise(self._context(x_context, y_context, mask))
         offsets = self._encode(self.networks.features(x), y, mask[:, None])[2][:, 0]
         return offsets if is_batched(x_context) else offsets[0]
+
+    def _size_with(self, new: Size) -> Size:
+        old = self._size or new
+        size = Size(*map(max, old, new))  # a little more data takes nothing from what is known
+        if self.config["bayesian"] is None and old.tasks < MANY_TASKS:  # and so stays Bayesian
+            return size._replace(tasks=min(size.tasks, MANY_TASKS - 1))
+        return size
 
     def _resize(self, size: Size | None) -> None:
         super()._resize(size)
@@ -174,8 +182,8 @@ class SBNP(NeuralProcess):
         width: the size of the hidden layers.
         attention: lets each target attend to the context. It is slower, and far sharper on
             functions with local detail.
-        bayesian: gives the decoder's weights a posterior. By default it has one unless there are
-            a thousand tasks or more.
+        bayesian: gives the decoder's weights a posterior. By default it has one unless the
+            first fit has a thousand tasks or more.
         objective: "np" is the neural-process bound, and "calibrated" its mean with the
             predictive log-likelihood. "paper" is the paper's Eq. 5: no context split, the KL
             from the GEM prior, and the raw weights as the decoder's input.

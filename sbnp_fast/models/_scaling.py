@@ -1,9 +1,12 @@
 """The map between the data's units and the networks'."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+SINGLE, DOUBLE = torch.finfo(torch.float32), torch.finfo(torch.float64)
 
 
 class Scaling(nn.Module):
@@ -16,21 +19,35 @@ class Scaling(nn.Module):
         super().__init__()
         self.register_buffer("shift", torch.zeros(dim, dtype=torch.float64))
         self.register_buffer("scale", torch.ones(dim, dtype=torch.float64))
+        self.needs_float64 = False  # whether float32 is too coarse or too short for the data
 
     def learn(self, points: Tensor) -> None:
         # In units of the largest value, so that squares neither overflow nor underflow.
-        unit = points.abs().amax(0).clamp(min=torch.finfo(points.dtype).tiny)
-        std, mean = torch.std_mean(points / unit, 0, correction=0)
-        constant = std < 4 * torch.finfo(points.dtype).eps
+        unit = points.abs().amax(0).double().clamp(min=DOUBLE.tiny)
+        relative = points / unit
+        std, mean = torch.std_mean(relative, 0, correction=0)
+        constant = std < 4 * DOUBLE.eps
+        if points.dtype != torch.float64:  # in half precision, even one step may be real
+            constant |= relative.amax(0) - relative.amin(0) <= 2 * SINGLE.eps
         self.shift.copy_(mean * unit)
-        # A constant column has no scale of its own; it gets one that hides its rounding errors.
-        self.scale.copy_(torch.where(constant, (1e-9 * unit).clamp(min=1), std * unit))
+        # A constant column has only its size to go by.
+        self.scale.copy_(torch.where(constant, (unit / 10).where(mean != 0, 1), std * unit))
+        self._judge_precision()
 
     def forward(self, points: Tensor) -> Tensor:
         return (points.to(self.shift) - self.shift) / self.scale
 
     def restore(self, standard: Tensor) -> Tensor:
         return standard * self.scale + self.shift
+
+    def _judge_precision(self) -> None:
+        # Within these limits float32 resolves a ten-thousandth of the scale, with range to spare.
+        coarse = self.shift.abs() * SINGLE.eps > 1e-4 * self.scale
+        self.needs_float64 = bool((coarse | (self.scale.log10().abs() > 30)).any())
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._judge_precision()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Scaling":
         # Follow a move, but not a cast: in float32 a shift near 1e9 is off by up to 32.

@@ -98,6 +98,8 @@ class GraphedStep:
     def __init__(self, step: Step, device: torch.device) -> None:
         self.step, self.device = step, device
         self.stream = torch.cuda.Stream(device)
+        # One pool serves all shapes, as each replay's outputs are copied before the next begins.
+        self.pool = torch.cuda.graph_pool_handle()
         self.seen: Counter[torch.Size] = Counter()
         self.graphs: dict[
             torch.Size, tuple[torch.cuda.CUDAGraph, Batch, tuple[Tensor, Tensor]]
@@ -112,7 +114,7 @@ class GraphedStep:
                 return self._warm_up(batch)
             if shape not in self.graphs:
                 graph, inputs = torch.cuda.CUDAGraph(), batch.to(self.device)
-                with torch.cuda.graph(graph, stream=self.stream):
+                with torch.cuda.graph(graph, pool=self.pool, stream=self.stream):
                     self.graphs[shape] = (graph, inputs, self.step(inputs))
             graph, inputs, (losses, skipped) = self.graphs[shape]
             for own, given in zip(inputs, batch, strict=True):

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ._points import Batch, Data, as_batch, as_points
+from ._random import seeded
 
 Tasks = Iterable[tuple[Data, Data]] | Callable[[torch.Generator], tuple[Data, ...]]
 Standardise = Callable[[Batch], Batch]
@@ -30,13 +32,18 @@ class TaskList:
         checked = [_as_task(f"{name} {i}", task, dims) for i, task in enumerate(tasks)]
         if not checked:
             raise ValueError(f"at least one {name} is needed, got none")
-        self.x = torch.cat([task.x[0].detach().cpu().double() for task in checked])
-        self.y = torch.cat([task.y[0].detach().cpu().double() for task in checked])
+        self.x = torch.cat([task.x[0].detach().cpu() for task in checked])
+        self.y = torch.cat([task.y[0].detach().cpu() for task in checked])
         self.lengths = np.array([task.mask.numel() for task in checked])
         self.starts = self.lengths.cumsum() - self.lengths
         self.size = Size(len(checked), len(self.x), min(int(self.lengths.max()), max_points))
         self.batch_size = batch_size
         self.whole: tuple[Batch, Sequence[int]] | None = None
+
+    def fingerprint(self) -> Tensor:
+        """A checksum of the points, and of their division into tasks."""
+        parts = self.x.double().numpy(), self.y.double().numpy(), self.lengths.astype(np.int64)
+        return torch.tensor([[zlib.crc32(b"".join(part.tobytes() for part in parts))]]).double()
 
     def standardise(self, standardise: Standardise) -> None:
         x, y, _ = standardise(Batch(self.x, self.y, torch.ones(len(self.x), dtype=torch.bool)))
@@ -66,15 +73,25 @@ class TaskStream:
 
     SAMPLED_BATCHES = 32
 
-    def __init__(self, name: str, make: Callable, dims: tuple[int, int]) -> None:
-        self.name, self.make, self.dims = name, make, dims
+    def __init__(
+        self, name: str, make: Callable, dims: tuple[int, int], device: torch.device
+    ) -> None:
+        self.name, self.make, self.dims, self.device = name, make, dims, device
         self.generator = torch.Generator()
-        with torch.random.fork_rng(devices=[]):  # the callable may use torch's own generator
-            torch.default_generator.manual_seed(0)
+        with seeded(0, device):  # the callable may use torch's own generators
             sample = [self._make(seed) for seed in range(self.SAMPLED_BATCHES)]
-        self.x = torch.cat([x[mask].cpu().double() for x, _, mask in sample])
-        self.y = torch.cat([y[mask].cpu().double() for _, y, mask in sample])
+        self.x = torch.cat([x[mask].cpu() for x, _, mask in sample])
+        self.y = torch.cat([y[mask].cpu() for _, y, mask in sample])
         self.size = Size(ENDLESS, ENDLESS, max(batch.mask.shape[1] for batch in sample))
+
+    def fingerprint(self) -> Tensor:
+        """Some of the sampled points, unless the callable has a state that no seed fixes."""
+        with seeded(0, self.device):
+            x, y, mask = self._make(0)
+        points, again = torch.cat([self.x, self.y], 1), torch.cat([x, y], 2)[mask].cpu()
+        if not torch.equal(points[: len(again)], again):
+            return torch.zeros(1, 1)
+        return points[:: len(points) // 256 + 1].double().clone()
 
     def standardise(self, standardise: Standardise) -> None:
         self.standardised = standardise
@@ -103,10 +120,15 @@ Source = TaskList | TaskStream
 
 
 def as_source(
-    name: str, tasks: Tasks, dims: tuple[int, int], batch_size: int, max_points: int
+    name: str,
+    tasks: Tasks,
+    dims: tuple[int, int],
+    batch_size: int,
+    max_points: int,
+    device: torch.device,
 ) -> Source:
     if callable(tasks):
-        return TaskStream(name, tasks, dims)
+        return TaskStream(name, tasks, dims, device)
     iterable = isinstance(tasks, Iterable) or hasattr(tasks, "__getitem__")  # torch's Dataset
     if not iterable or isinstance(tasks, Mapping | str):
         raise TypeError(
@@ -115,11 +137,12 @@ def as_source(
     return TaskList(name, tasks, dims, batch_size, max_points)
 
 
-def fingerprint(source: Source) -> int:
-    """Tells one data set from another. A callable's values may differ between machines."""
-    if isinstance(source, TaskStream):
-        return 0
-    return zlib.crc32(source.x.numpy().tobytes() + source.y.numpy().tobytes())
+def same_fingerprint(first: Tensor | None, second: Tensor | None) -> bool:
+    """Allows for a callable's rounding, which differs between machines. A checksum must match."""
+    if first is None or second is None:
+        return first is second
+    tolerance = 1e-3 * first.std(0, correction=0)
+    return first.shape == second.shape and bool(((first - second).abs() <= tolerance).all())
 
 
 def _as_task(name: str, task: object, dims: tuple[int, int]) -> Batch:

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from sbnp_fast.models import BNN, SBNP, fit
+from sbnp_fast.models import BNN, SBNP, fit, load
 
 X, Y = np.arange(12.0), np.array([3.0, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8])
 
@@ -48,6 +48,43 @@ def test_predictions_follow_the_inputs_dtype():
     assert model(torch.arange(12), y, torch.arange(3)).mean.dtype == torch.float32
     assert model.double()(y, y, y).mean.dtype == torch.float32
     assert model.float()(y, y, X).mean.dtype == torch.float64
+
+
+@pytest.mark.parametrize(
+    ("y", "dtype"), [(Y, torch.float32), (Y + 1e9, torch.float64), (Y * 1e-50, torch.float64)]
+)
+def test_without_a_context_the_training_y_has_a_say_in_the_dtype(y, dtype, predict, tmp_path):
+    x, model = X.astype(np.float32), trained(X, y)
+    model.save(tmp_path / "model.pt")
+    want = predict(model, None, None, X).log_prob(y)
+    for fitted, context in [(model, None), (model, x[:0]), (load(tmp_path / "model.pt"), None)]:
+        got = predict(fitted, context, context, x)
+        assert got.mean.dtype == dtype
+        assert_close(got.log_prob(y), want, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("value", [1e-6, -1e9])
+def test_a_constant_is_predicted_alike_in_any_units(value, predict):
+    got, want = (predict(trained(X, 0 * Y + v), None, None, X) for v in (value, np.sign(value)))
+    assert_close(got.loc / abs(value), want.loc)
+    assert_close(got.scale / abs(value), want.scale)
+
+
+@pytest.mark.parametrize(
+    ("x", "scale"),
+    [
+        (np.float32([1.3, 1.3000001]), 0.13),
+        (np.float64([1.3, 1.3000001]), 5e-8),
+        (np.float32([1e9, 1e9 + 512]), 256),
+        (np.float16([2000, 2001]), 0.5),
+        (np.zeros(2), 1),
+    ],
+)
+def test_only_rounding_errors_count_as_constant(x, scale):
+    for tasks in ([(x, x)], lambda _: (x[None], x[None])):
+        model = SBNP(width=8)
+        model.adapt(tasks)
+        assert model.x_scaling.scale.item() == pytest.approx(scale)
 
 
 @pytest.mark.parametrize(("x", "y"), [(X, 0 * Y + 0.1), (0 * X + 7, Y), (X[:1], Y[:1])])

@@ -44,7 +44,9 @@ def test_damage_is_noticed(tmp_path):
     whole = path.read_bytes()
     in_weights = whole.index(model.networks.head.weight.detach().numpy().tobytes()) + 9
     flipped = whole[:in_weights] + bytes([whole[in_weights] ^ 1]) + whole[in_weights + 1 :]
-    for data in (b"", b"text", whole[:-30], whole[: len(whole) // 2], flipped):
+    attributes = whole.rindex(b"archive/data/0") - 8  # of a record in the zip's index
+    as_directory = whole[:attributes] + b"\x10" + whole[attributes + 1 :]
+    for data in (b"", b"text", whole[:-30], whole[: len(whole) // 2], flipped, as_directory):
         path.write_bytes(data)
         with pytest.raises(ValueError, match=r"model\.pt is damaged"):
             load(path)
@@ -90,3 +92,11 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         SBNP.paper(seed=1).save(tmp_path / "model.pt")
     assert os.listdir(tmp_path) == ["model.pt"]
     assert_close(load(tmp_path / "model.pt").state_dict(), old.state_dict())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="no permission bits")
+def test_a_private_file_stays_private(tmp_path):
+    path = tmp_path / "model.pt"
+    path.touch(0o600)
+    SBNP.paper().save(path)
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -58,10 +59,14 @@ def test_an_interrupted_run_resumes_to_the_same_result(source, tasks, tmp_path, 
 def test_another_runs_file_is_not_overwritten(tasks, tmp_path):
     path = tmp_path / "run.pt"
     fit(small(), tasks, 2, checkpoint=path)
-    before = path.read_bytes()
+    before, frozen = path.read_bytes(), small()
+    frozen.networks.noise.requires_grad_(False)
     for model, data, seed, cause in [
         (small(), tasks, 1, "seed"),
         (small(), tasks[1:], 0, "tasks"),
+        (small(), [tuple(map(torch.cat, zip(*tasks, strict=True)))], 0, "tasks"),
+        (small(), lines, 0, "tasks"),
+        (frozen, tasks, 0, "whether networks.noise is frozen"),
         (SBNP(width=8, sticks=4), tasks, 0, "sticks"),
     ]:
         with pytest.raises(ValueError, match=f"differs in {cause}"):
@@ -70,6 +75,71 @@ def test_another_runs_file_is_not_overwritten(tasks, tmp_path):
     small().save(path)
     with pytest.raises(ValueError, match="not a checkpoint"):
         fit(small(), tasks, 2, checkpoint=path)
+
+
+def test_a_checkpoint_tells_callables_apart_but_allows_for_rounding(tmp_path):
+    def resume(gain, steps):
+        def scaled(generator):
+            x, y = lines(generator)
+            return x, 1e9 + gain * y.double()
+
+        return fit(small(), scaled, steps, checkpoint=tmp_path / "run.pt").loss
+
+    assert resume(1, 2) == resume(1 + 1e-6, 3)[:2]
+    for gain in (1.05, -1, 1e4):
+        with pytest.raises(ValueError, match="differs in tasks"):
+            resume(gain, 3)
+
+
+def test_a_callable_with_a_state_of_its_own_can_resume(tmp_path):
+    random = np.random.default_rng(0)
+    first, second = (
+        fit(small(), lambda _: tuple(random.random((2, 4, 5))), steps, checkpoint=tmp_path / "run")
+        for steps in (2, 3)
+    )
+    assert first.loss == second.loss[:2]
+
+
+def test_more_patience_revives_a_run_that_stopped_early(tasks, tmp_path):
+    x, y = tasks[-1]
+    options = {"validation": [(x, y.flip(0))], "validate_every": 2, "checkpoint": tmp_path / "run"}
+    stopped = fit(SBNP.paper(), [(x, y)], 500, patience=1, **options)
+    assert stopped.stopped_early
+    assert fit(SBNP.paper(), [(x, y)], 500, patience=1, **options) == stopped
+    steps = len(stopped.loss) + 4
+    revived = fit(SBNP.paper(), [(x, y)], steps, patience=50, **options)
+    assert len(revived.loss) == steps and not revived.stopped_early
+
+
+def test_a_fit_that_cannot_start_leaves_the_model_as_it_was(tasks, tmp_path, same_weights):
+    model = small()
+    (tmp_path / "file").touch()
+    with pytest.raises(OSError):
+        fit(model, lines, 2, checkpoint=tmp_path / "file" / "run.pt")
+    assert same_weights(model, small())
+    assert fit(model, tasks, 2) == fit(small(), tasks, 2)
+
+
+def test_every_step_under_autocast_sees_the_current_weights(tasks, device):
+    model, (x, y) = small().to(device), tasks[-1]
+    want = fit(small().to(device), tasks, 60).loss
+    with torch.autocast(torch.device(device).type, torch.bfloat16):
+        model(x, y, x)  # fills autocast's cache
+        got = fit(model, tasks, 60, callback=lambda _: model(x, y, x, draws=1)).loss
+        torch.manual_seed(0)
+        inside = model(x, y, x).loc
+        torch.clear_autocast_cache()
+        torch.manual_seed(0)
+        assert torch.equal(inside, model(x, y, x).loc)
+    assert got != want and np.mean(got[-20:]) == pytest.approx(np.mean(want[-20:]), abs=0.1)
+
+
+def test_fit_under_inference_mode(source):
+    model, want = small(), fit(small(), source, 3)
+    with torch.inference_mode():
+        assert fit(model, source, 3) == want
+        with pytest.raises(ValueError, match=r"made under torch\.inference_mode"):
+            fit(small(), source, 3)
 
 
 def test_early_stopping_keeps_the_best_weights(tasks, same_weights):
@@ -104,6 +174,54 @@ def test_a_second_fit_keeps_the_scaling_and_frozen_weights(tasks):
     with torch.no_grad():
         fit(model, [(x, y + 1) for x, y in tasks], 2)
     assert torch.equal(model.y_scaling.shift, shift) and torch.equal(head[0].weight, before)
+
+
+def test_new_tasks_alone_change_no_prediction(source, tasks, predict):
+    """Fewer or shorter tasks, or endless ones, leave the decoder and the cap on evidence alone."""
+    model, (x, y) = small(), tasks[-1]
+    fit(model, source, 3)
+    want, size = predict(model, x, y, x).loc, model._size
+    fit(model, tasks[:2], 0)
+    assert model._size == size
+    fit(model, lines, 0)
+    assert torch.equal(predict(model, x, y, x).loc, want)
+
+
+def test_a_frozen_decoder_stays_frozen_when_it_turns_bayesian(tasks):
+    model = small()
+    model.adapt(lines)
+    model.networks.last.requires_grad_(False)
+    model.adapt(tasks)
+    assert not any(p.requires_grad for p in model.networks.last.parameters())
+    assert all(p.requires_grad for p in model.networks.hidden.parameters())
+
+
+def test_the_cap_on_evidence_follows_the_batches_only_without_adapt(tasks):
+    guessed, adapted = small(), small()
+    adapted.adapt(tasks)
+    for points in (3, 30, 5):
+        for model in (guessed, adapted):
+            model.loss(*torch.rand(2, 4, points, 1))
+    assert guessed.data_size[2] == 30 and adapted.data_size[2] == 22
+
+
+def test_a_callable_on_the_models_device_is_seeded(device, same_weights):
+    models = [small().to(device) for _ in range(2)]
+    for seed, model in enumerate(models):
+        torch.manual_seed(seed)
+        want = torch.rand(3, device=device)
+        torch.manual_seed(seed)
+        model.adapt(lambda _: tuple(torch.rand(2, 4, 5, 1, device=device)))
+        assert torch.equal(torch.rand(3, device=device), want)
+    assert same_weights(*models)
+
+
+def test_attention_trains_in_bfloat16(tasks):
+    exact, rounded = (
+        fit(SBNP(width=8, attention=True).to(dtype), tasks, 20).loss
+        for dtype in (torch.float32, torch.bfloat16)
+    )
+    assert np.mean(rounded) == pytest.approx(np.mean(exact), abs=0.2)
 
 
 def test_batches_hold_distinct_points_of_one_task_each():
@@ -177,6 +295,7 @@ def test_a_training_loop_of_ones_own():
         loss = model.loss(2000 + x.double(), 1e9 + 100 * y.double())
         optimiser.zero_grad()
         loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
         losses.append(loss.item())
     assert math.log(10) < sum(losses[-30:]) / 30 < sum(losses[:30]) / 30 - 0.3

@@ -62,3 +62,9 @@ def test_outputs_without_their_last_axis_pair_with_their_points(parameters):
     predictive, y = Predictive(*parameters), torch.randn(2, 4).double()
     assert_close(predictive.log_prob(y.numpy()), predictive.log_prob(y[..., None]))
     assert_close(predictive.cdf(y[0]), predictive.cdf(y[0, :, None]))
+
+
+def test_outputs_pair_with_their_tasks_when_each_has_one_target(parameters):
+    predictive, y = Predictive(*(p[:, :, :1] for p in parameters)), torch.randn(2, 1).double()
+    assert_close(predictive.log_prob(y), predictive.log_prob(y[..., None]))
+    assert_close(predictive.cdf(y), predictive.cdf(y[..., None]))
