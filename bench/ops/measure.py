@@ -6,7 +6,7 @@ import time
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-ROUND_SECONDS, TOTAL_SECONDS, LEAST_ROUNDS = 0.005, 0.2, 3
+ROUND_SECONDS, TOTAL_SECONDS, LEAST_ROUNDS = 0.005, 0.3, 7
 
 
 def torch_wait(device):
