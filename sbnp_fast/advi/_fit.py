@@ -12,10 +12,11 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from .._random import seeded
 from ._data import as_tensor, check_positive_integers, count_rows, needs_float64, place
 from ._minibatches import Minibatches
 from ._posterior import Posterior
-from ._program import Program, seeded
+from ._program import Program
 from ._schedule import Schedule
 from ._trainer import Trainer
 

@@ -12,11 +12,11 @@ from torch.distributions import Dirichlet
 from torch.nn.functional import embedding_bag, normalize
 
 from .. import logits_to_simplex, simplex_to_logits
+from .._random import seeded
 from ._clustering import k_means
 from ._data import check_positive_integers, take_rows
 from ._estimator import Estimator
 from ._fit import fit
-from ._program import seeded
 from ._support import simplex_mean
 from ._trace import Trace
 

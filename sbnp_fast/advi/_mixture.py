@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.distributions import Dirichlet, Distribution, Normal
 
+from .._random import seeded
 from ._data import check_positive_integers
 from ._estimator import Estimator
 from ._fit import fit
 from ._mixture_math import LogLikelihood, coefficients, features, starting_point
-from ._program import seeded
 from ._support import simplex_mean
 from ._trace import Trace
 

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._random import seeded
 from ._data import as_tensor, check_positive_integers, place
-from ._program import Program, seeded
+from ._program import Program
 
 
 class Posterior:

@@ -129,17 +129,3 @@ def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
             undo.callback(torch.set_default_dtype, before)
             torch.set_default_dtype(dtype)
         yield
-
-
-@contextlib.contextmanager
-def seeded(seed: int | None, device: torch.device) -> Iterator[None]:
-    """Fix all randomness inside, a network's dropout too, and restore torch's generators after."""
-    devices = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices, enabled=seed is not None):
-        if seed is not None:
-            torch.default_generator.manual_seed(int(seed))
-            for cuda in devices:
-                torch.cuda.set_rng_state(
-                    torch.Generator(cuda).manual_seed(int(seed)).get_state(), cuda
-                )
-        yield

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Independent, Normal
 
+from .._random import seeded
 from ._base import Model, per_target
 from ._latents import Gaussian
 from ._layers import MeanFieldDense
 from ._options import count, positive
 from ._points import Batch, Data
-from ._random import seeded
 from ._tasks import ENDLESS, Size, Tasks
 
 

@@ -14,13 +14,13 @@ import torch.distributed as dist
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from .._random import reseed, seeded
 from . import _files
 from ._base import MAX_POINTS, Model
 from ._options import count, positive
 from ._points import Batch
 from ._predictive import Predictive
 from ._process import split_context
-from ._random import reseed, seeded
 from ._step import Adam, GraphedStep, Step
 from ._tasks import Source, Tasks, as_source, same_fingerprint
 

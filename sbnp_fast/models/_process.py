@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
+from .._random import seeded
 from ._attention import AttentionPath
 from ._base import Model, per_target
 from ._latents import Gaussian, Latent, Sticks
@@ -15,7 +16,6 @@ from ._layers import CorrelatedDense, Dense
 from ._networks import ModulatedNetworks, PlainNetworks
 from ._options import choice, count, flag, positive
 from ._points import Batch, Data, is_batched
-from ._random import seeded
 from ._tasks import Size
 
 NETWORKS = {"modulated": ModulatedNetworks, "plain": PlainNetworks}

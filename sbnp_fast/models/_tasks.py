@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._random import seeded
 from ._points import Batch, Data, as_batch, as_points
-from ._random import seeded
 
 Tasks = Iterable[tuple[Data, Data]] | Callable[[torch.Generator], tuple[Data, ...]]
 Standardise = Callable[[Batch], Batch]
