@@ -29,7 +29,9 @@ struct Row {
   Place<V> at;
   Scan<V, Kernel::template Outward, kOut> outward;
   Scan<V, Kernel::template Inward, Direction(-kOut)> inward;
-  Scan<V, Sum, kOut> log_product, sum;  // for the forward pass only
+  // These two are for the forward pass only.
+  SteadySum<V> log_product;
+  Scan<V, Sum, kOut> sum;
 
   SBNP_INLINE auto is_last() const { return at.after == 0; }
   SBNP_INLINE V only_last(V x) const { return select(is_last(), x, 0); }

@@ -33,9 +33,9 @@ struct ToSimplex : Breaking {
   template <class V, class R>
   static SBNP_INLINE void forward(const Options& options, const V* in, V* out, R& row) {
     const Fraction<V> v = sigmoid(in[0], row.at);
-    const auto log_remaining = row.log_product({v.logs.log1m_v}, row.at);
-    const V before = log_remaining.exclusive.value();
-    const Weights<V> logs{v.logs.log_v + before, log_remaining.inclusive.value()};
+    const auto log_remaining = row.log_product(v.logs.log1m_v, row.at);
+    const V before = log_remaining.exclusive;
+    const Weights<V> logs{v.logs.log_v + before, log_remaining.inclusive};
     emit(logs, out);
     if (!options.log) {
       // From the logs: over 10,000 factors, a product drifts enough to fail torch's simplex check.

@@ -32,9 +32,9 @@ struct Breaking : Scanning {
 
   template <class V, class R>
   static SBNP_INLINE Weights<V> log_weights(const Options& options, LogFraction<V> v, R& row) {
-    const auto remaining = row.log_product({v.log1m_v}, row.at);
-    return {unless_replaced(options, row, v.log_v, V(0)) + remaining.exclusive.value(),
-            remaining.inclusive.value()};
+    const auto remaining = row.log_product(v.log1m_v, row.at);
+    return {unless_replaced(options, row, v.log_v, V(0)) + remaining.exclusive,
+            remaining.inclusive};
   }
 
   template <class V>

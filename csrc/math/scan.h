@@ -154,7 +154,9 @@ class Scan {
     for (int i = 0; i < kParts; ++i) {
       outgoing.part[i] = Lanes<S>::template spread<D == kForward ? kLanes - 1 : 0>(total.part[i]);
     }
-    put(renormalised(outgoing), carry, 0);
+    outgoing = renormalised(outgoing);
+    SBNP_UNROLL
+    for (int j = 0; j < kBlock; ++j) put(outgoing, carry, j);
 
     const M<S> before_block = choose(lane == 0, incoming, shifted<1>(total));
     M<S> running = before_block;
@@ -227,6 +229,31 @@ class Scan {
     }
     return x;
   }
+};
+
+// A forward sum of non-positive terms that does not drift over thousands of packs: the bulk is set
+// aside, and only its rounding error is carried on, as in Kahan's summation.
+template <class V>
+class SteadySum {
+ public:
+  SBNP_INLINE Scanned<V> operator()(V x, const Place<V>& at) {
+    const Scanned<Sum<V>> recent = scan_({x}, at);
+    const Scanned<V> result{settled_ + recent.inclusive.value(),
+                            settled_ + recent.exclusive.value()};
+    if (at.length > kLongRow) {
+      V& carried = scan_.carry.part[0];
+      const V total = settled_ + carried;
+      carried = select(total > -Limits<V>::kInfinity, carried - (total - settled_), 0);
+      settled_ = total;
+    }
+    return result;
+  }
+
+ private:
+  static constexpr int64_t kLongRow =
+      1024;  // no tile is larger, so such a row has its packs to itself
+  Scan<V, Sum, kForward> scan_;
+  V settled_ = 0;
 };
 
 }  // namespace sbnp

@@ -205,6 +205,14 @@ def test_long_rows_pass_torchs_simplex_check(length, device):
     torch.testing.assert_close(sf.simplex_to_logits(weights), logits, rtol=0, atol=1e-4)
 
 
+def test_a_whole_fraction_in_a_long_row_of_log_weights(device):
+    v = torch.full((3000,), 1e-3, device=device)
+    v[1500] = 1
+    logs = sf.stick_breaking(v, log=True)
+    assert logs[1500].item() == pytest.approx(1500 * math.log1p(-1e-3), rel=1e-6)
+    assert logs[1501:].isneginf().all()
+
+
 def test_log_weights_outlast_underflow(ops, tensor):
     logs = ops.stick_breaking(tensor([0.9] * 49), log=True)
     assert logs[-1].item() == pytest.approx(-112.82667)
