@@ -10,5 +10,7 @@ def device(request):
 
 
 @pytest.fixture(autouse=True)
-def seed():
+def torch_defaults():
     torch.manual_seed(0)
+    # The first use of torch.compile turns this off for the whole process.
+    torch.distributions.Distribution.set_default_validate_args(True)
