@@ -10,7 +10,5 @@ def device(request):
 
 
 @pytest.fixture(autouse=True)
-def torch_defaults():
+def seed():
     torch.manual_seed(0)
-    # The first use of torch.compile turns this off for the whole process.
-    torch.distributions.Distribution.set_default_validate_args(True)

@@ -206,7 +206,9 @@ BAD_MODELS = {
 
 
 @pytest.mark.parametrize("message", BAD_MODELS)
-def test_bad_models(message):
+def test_bad_models(message, monkeypatch):
+    # The first use of torch.compile turns torch's argument checks off for the whole process.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
     with pytest.raises((ValueError, TypeError, FloatingPointError), match=message):
         quick_fit(BAD_MODELS[message], X, batch_size=5)
 
