@@ -64,9 +64,8 @@ class Operator:
             return transformable_call(
                 self.kernel, self.backward_kernel, self.definition, tensors, options
             )
-        if (
-            traced
-        ):  # export would drop the backward of an autograd function, but keeps an operator's
+        # Export would drop the backward of an autograd function, but keeps an operator's.
+        if traced:
             return self.kernel(*tensors, *options)
         try:
             if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors):

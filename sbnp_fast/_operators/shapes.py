@@ -19,21 +19,25 @@ def _bind(kernel: OpOverload, values: tuple[Any, ...]) -> tuple[dict[str, Any], 
     return arguments, {x.name: arguments[x.name] for x in schema if str(x.type) == "Tensor"}
 
 
-def _batch_shape(inputs: dict[str, Tensor]) -> list[int]:
+def batch_shape(inputs: dict[str, Tensor]) -> list[int]:
     return list(broadcast_shape({name: x for name, x in inputs.items() if name != "u"}))
 
 
-def _empty(inputs: dict[str, Tensor], shape: list[int], dtype: torch.dtype) -> Tensor:
-    first = next((x for x in inputs.values() if not x.is_cpu), next(iter(inputs.values())))
+def common_device(inputs: dict[str, Tensor]) -> torch.device:
+    device = next((x for x in inputs.values() if not x.is_cpu), next(iter(inputs.values()))).device
     for name, x in inputs.items():
-        check_device(name, x, first.device)
-    return first.new_empty(shape, dtype=dtype)
+        check_device(name, x, device)
+    return device
+
+
+def _empty(inputs: dict[str, Tensor], shape: list[int], dtype: torch.dtype) -> Tensor:
+    return next(iter(inputs.values())).new_empty(shape, dtype=dtype, device=common_device(inputs))
 
 
 def fake_outputs(kernel: OpOverload) -> Callable[..., Any]:
     def fake(*values: Any) -> Any:
         arguments, inputs = _bind(kernel, values)
-        batch = _batch_shape(inputs)
+        batch = batch_shape(inputs)
         shape, dim = [*arguments.get("sample_shape", ()), *batch], arguments.get("dim", -1)
         check_dim(dim, len(shape))
         gives_weights = "log" in arguments
@@ -52,7 +56,7 @@ def fake_outputs(kernel: OpOverload) -> Callable[..., Any]:
 def fake_gradients(kernel: OpOverload) -> Callable[..., Any]:
     def fake(*values: Any) -> Any:
         arguments, inputs = _bind(kernel, values)
-        batch = _batch_shape(inputs)
+        batch = batch_shape(inputs)
         gradients: list[Tensor | None] = [None] * len(inputs)
         for index, (name, x) in enumerate(inputs.items()):
             if arguments["wanted"] >> index & 1 and x.is_floating_point():

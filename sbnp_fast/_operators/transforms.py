@@ -14,8 +14,9 @@ from torch._C._functorch import TransformType, get_interpreter_stack
 from torch._ops import OpOverload
 from torch.autograd import forward_ad
 
-from .._arguments import broadcast_shape, check_device, check_noise_shape, compute_dtype
+from .._arguments import check_noise_shape, compute_dtype
 from ..reference.noise import uniform
+from .shapes import batch_shape, common_device
 
 
 def can_use_kernels() -> bool:
@@ -107,7 +108,7 @@ def transformable_call(
     inputs = dict(zip(names, tensors, strict=False))
     options = dict(zip(names[len(tensors) :], values, strict=True))
     samples = tuple(options.get("sample_shape", ()))
-    shape = samples + broadcast_shape({name: x for name, x in inputs.items() if name != "u"})
+    shape = (*samples, *batch_shape(inputs))
     if not shape and (len(tensors) == 1 or "log" in options):
         return definition(*tensors, *values)  # a batch would be mistaken for the missing axis
     if "dim" in options and options["dim"] >= 0:
@@ -117,9 +118,7 @@ def transformable_call(
         if not inputs["u"].is_floating_point():
             inputs["u"] = uniform(inputs["u"], shape, compute_dtype(options["dtype"]))
         check_noise_shape(inputs["u"], shape)
-    device = next((x for x in tensors if not x.is_cpu), tensors[0]).device
-    for name, x in inputs.items():
-        check_device(name, x, device)
+    device = common_device(inputs)
     # Widened, so that the gradients of broadcast inputs are summed in full precision.
     wide = compute_dtype(options["dtype"])
     call = _Call(kernel, backward_kernel, definition, tuple(options.values()))
