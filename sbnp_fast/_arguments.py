@@ -101,7 +101,7 @@ def log_pair(name: str, value: Sequence[Tensor]) -> dict[str, Parameter]:
 def check_dim(dim: int, ndim: int) -> None:
     if not is_integer(dim):
         raise TypeError(f"dim must be an integer, got {dim!r}")
-    rank = max(ndim, 1)
+    rank = ndim or 1
     if not -rank <= dim < rank:
         raise IndexError(f"dim must be in [{-rank}, {rank - 1}], got {dim}")
 

@@ -8,7 +8,8 @@ import torch
 
 
 def is_integer(value: object) -> bool:
-    return isinstance(value, int | torch.SymInt | Integral) and not isinstance(value, bool)
+    kind = type(value)
+    return kind is int or (kind is not bool and issubclass(kind, torch.SymInt | Integral))
 
 
 def count(name: str, value: int, least: int = 1, most: float = math.inf) -> int:

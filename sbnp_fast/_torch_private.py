@@ -29,13 +29,25 @@ InverseTransform = _InverseTransform
 # Nothing public says whether code runs under torch.func.
 under_torch_func = torch._C._are_functorch_transforms_active
 
+# What `torch.jit.is_tracing` returns, in a third of the time.
+is_jit_tracing = torch._C._is_tracing
+
 # `Function.apply` does this to each argument, for tensors that have outlived their transform.
 unwrap_if_dead = _functorch.unwrap_if_dead
 
 
 def unchecked_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """`function.apply` without its Python checks, for use outside torch.func. They cost 2 µs."""
+    """`function.apply` without its Python checks, for use outside torch.func. They cost 2 µs.
+
+    Its backward pass is likewise called directly.
+    """
+    function._backward_cls.apply = function.backward
     return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+def direct_call(operator: Any) -> Callable[..., Any]:
+    """An operator without the Python frame that calling it goes through."""
+    return operator._op
 
 
 def tracing_gradients(compiled: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,11 +1,10 @@
 """The public ops. docs/reference.md has what they share: dtypes, broadcasting, NaN and tracing."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
-from torch.jit import is_tracing
 
 from ._arguments import (
     LAST_MODES,
@@ -21,9 +20,11 @@ from ._arguments import (
     sample_sizes,
     series_terms,
 )
+from ._modes import is_traced
 from ._operators import definitions
 from ._operators.calls import call
 from ._operators.crossed_kl import crossed_kl, is_crossed
+from ._operators.operator import Operator
 from ._options import choice, flag
 from .reference.latent import end_stick
 
@@ -49,7 +50,17 @@ def kumaraswamy_rsample(
     """
     flag("log_params", log_params)
     inputs, samples = {"a": a, "b": b, **given_noise(u, generator)}, sample_sizes(sample_shape)
-    return call(definitions.rsample, inputs, samples, log_params, generator=generator)
+    return call(_sampler(a, b, samples), inputs, samples, log_params, generator=generator)
+
+
+def _sampler(a: Parameter, b: Parameter, samples: tuple[int, ...]) -> Operator:
+    """Keeping slopes halves the arithmetic, and adds to the traffic that limits a GPU."""
+    like = a if isinstance(a, Tensor) and a.ndim else b
+    if not isinstance(like, Tensor) or not like.is_cpu:
+        return definitions.rsample
+    # For fewer elements, their two allocations cost more than they save.
+    is_large = is_traced() or like.numel() * math.prod(samples) >= 4096
+    return definitions.rsample_keeping_slopes if is_large else definitions.rsample
 
 
 def kumaraswamy_rsample_log(
@@ -132,8 +143,9 @@ def stick_breaking(
 
 def cumprod(x: Tensor, dim: int) -> Tensor:
     """`torch.cumprod` for floating tensors, whose backward neither divides nor synchronises."""
-    check_dim(dim, floating_tensor("x", x).dim())
-    if not (is_tracing() or is_compiling()) and x.dim() and x.size(dim) == 1:
+    shape = floating_tensor("x", x).shape
+    check_dim(dim, len(shape))
+    if shape and not is_traced() and shape[dim] == 1:
         return x.to(result_type({"x": x})[0], copy=True)  # whose backward has no work to do
     return call(definitions.cumprod, {"x": x}, dim)
 

@@ -25,25 +25,23 @@ constexpr int kRegisterBytes = 16;
 template <class T, int Width>
 struct Register {
   typedef T type __attribute__((vector_size(Width * sizeof(T))));
+  static constexpr bool kIsWidest = Width * sizeof(T) == kRegisterBytes;
 
-#ifdef __SSE2__
   // Compilers make a comparison and a blend of the portable form.
   static SBNP_INLINE type at_least(type x, type low) {
-    if constexpr (sizeof(T) == 4)
-      return SBNP_X86(max_ps)(low, x);
-    else
-      return SBNP_X86(max_pd)(low, x);
+#ifdef __SSE2__
+    if constexpr (kIsWidest && sizeof(T) == 4) return SBNP_X86(max_ps)(low, x);
+    if constexpr (kIsWidest && sizeof(T) == 8) return SBNP_X86(max_pd)(low, x);
+#endif
+    return low > x ? low : x;
   }
   static SBNP_INLINE type at_most(type x, type high) {
-    if constexpr (sizeof(T) == 4)
-      return SBNP_X86(min_ps)(high, x);
-    else
-      return SBNP_X86(min_pd)(high, x);
-  }
-#else
-  static SBNP_INLINE type at_least(type x, type low) { return low > x ? low : x; }
-  static SBNP_INLINE type at_most(type x, type high) { return high < x ? high : x; }
+#ifdef __SSE2__
+    if constexpr (kIsWidest && sizeof(T) == 4) return SBNP_X86(min_ps)(high, x);
+    if constexpr (kIsWidest && sizeof(T) == 8) return SBNP_X86(min_pd)(high, x);
 #endif
+    return high < x ? high : x;
+  }
   static SBNP_INLINE type quotient(type x, type y) { return x / y; }
 };
 
@@ -54,7 +52,8 @@ template <class To, class From>
 SBNP_INLINE To converted(From x) {
 #ifdef __AVX2__
   // GCC would widen it in halves.
-  if constexpr (sizeof(To) > sizeof(From)) return SBNP_X86(cvtps_pd)(x);
+  if constexpr (sizeof(To) > sizeof(From) && sizeof(To) == 32) return _mm256_cvtps_pd(x);
+  if constexpr (sizeof(To) > sizeof(From) && sizeof(To) == 64) return SBNP_X86(cvtps_pd)(x);
 #endif
   return __builtin_convertvector(x, To);
 }
@@ -183,10 +182,12 @@ struct Lanes<Pack<T, Width, I...>> {
 template <class R, int... I>
 SBNP_INLINE bool any(Mask<R, I...> flags) {
   const R merged = (flags.part[I] | ...);
-#if defined(__AVX512F__)
-  return _mm512_test_epi32_mask(__m512i(merged), __m512i(merged));
-#elif defined(__AVX2__)
-  return _mm256_movemask_epi8(__m256i(merged));
+#ifdef __AVX2__
+  if constexpr (sizeof(R) == 32) {
+    return _mm256_movemask_epi8(__m256i(merged));
+  } else {
+    return _mm512_test_epi32_mask(__m512i(merged), __m512i(merged));
+  }
 #else
   const auto halves = Register<uint64_t, 2>::type(merged);
   return halves[0] | halves[1];
@@ -208,7 +209,7 @@ SBNP_INLINE Pack<double, 8, I...> scale(Pack<double, 8, I...> x, Pack<double, 8,
 template <bool Centred>
 constexpr auto kInterval = Centred ? _MM_MANT_NORM_p75_1p5 : _MM_MANT_NORM_1_2;
 
-template <bool Centred = false, int... I>
+template <bool Centred = false, bool Normal = false, int... I>
 SBNP_INLINE Wide<Pack<float, 16, I...>> split(Pack<float, 16, I...> x) {
   using V = Pack<float, 16, I...>;
   const V mantissa{{}, _mm512_getmant_ps(x.part[I], kInterval<Centred>, _MM_MANT_SIGN_src)...};
@@ -216,7 +217,7 @@ SBNP_INLINE Wide<Pack<float, 16, I...>> split(Pack<float, 16, I...> x) {
   return {mantissa, Centred ? exponent - V{{}, _mm512_getexp_ps(mantissa.part[I])...} : exponent};
 }
 
-template <bool Centred = false, int... I>
+template <bool Centred = false, bool Normal = false, int... I>
 SBNP_INLINE Wide<Pack<double, 8, I...>> split(Pack<double, 8, I...> x) {
   using V = Pack<double, 8, I...>;
   const V mantissa{{}, _mm512_getmant_pd(x.part[I], kInterval<Centred>, _MM_MANT_SIGN_src)...};

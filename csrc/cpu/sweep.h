@@ -7,6 +7,8 @@
 #include "kernels/pass.h"
 
 #define SBNP_EACH_PACK _Pragma("GCC unroll 1")
+#define SBNP_STEP \
+  [ =, this ](const auto& view, int pack, const Reads& reads, Row& row) SBNP_INLINE_LAMBDA
 
 namespace sbnp {
 
@@ -87,7 +89,8 @@ class Sweep {
 
   SBNP_INLINE void map(int64_t unit) {
     const int64_t band = tiling_.layout.rows == 1 ? 0 : unit / tiling_.tiles_per_band;
-    const auto view = worker_.begin(tiling_.tile(band, unit - band * tiling_.tiles_per_band));
+    const auto view =
+        worker_.begin(tiling_.tile(band, unit - band * tiling_.tiles_per_band), P::kReads);
     SBNP_EACH_PACK
     for (int pack = 0; pack < view.tile.packs; ++pack) {
       view.template write<V>(pack, P::map(kernel_, options_, view.template read<V, Reads>(pack)));
@@ -96,19 +99,36 @@ class Sweep {
   }
 
   // The band's n-th tile in the outward direction.
-  SBNP_INLINE auto begin(int64_t band, int64_t n) {
+  SBNP_INLINE auto begin(int64_t band, int64_t n, int reads = P::kReads) {
     const int64_t index = Kernel::kDirection == kForward ? n : tiling_.tiles_per_band - 1 - n;
-    return worker_.begin(tiling_.tile(band, index));
+    return worker_.begin(tiling_.tile(band, index), reads);
   }
 
-  // Calls step(pack, reads) for each pack in turn, with `row` in its place.
+  // Calls step(view, pack, reads, row) for each pack in turn, with `row` in its place.
   template <int D>
-  static SBNP_INLINE void walk(const auto& view, Row& row, auto step) {
+  static SBNP_INLINE void walk_inline(const auto& view, Row& row, auto step) {
     SBNP_EACH_PACK
     for (int i = 0; i < view.tile.packs; ++i) {
       const int pack = D == kForward ? i : view.tile.packs - 1 - i;
       row.at = view.template place<V, Across>(pack);
-      step(pack, view.template read<V, Reads>(pack));
+      step(view, pack, view.template read<V, Reads>(pack), row);
+    }
+  }
+
+  // Inline, GCC keeps the carry in memory, and a pack of one register then waits for little else.
+  template <int D>
+  static SBNP_OUTLINE Row walk_apart(const auto view, const Row& start, auto step) {
+    Row row = start;
+    walk_inline<D>(view, row, step);
+    return Row(row);
+  }
+
+  template <int D>
+  static SBNP_INLINE void walk(const auto& view, Row& row, auto step) {
+    if constexpr (V::kParts == 1) {
+      row = walk_apart<D>(view, row, step);
+    } else {
+      walk_inline<D>(view, row, step);
     }
   }
 
@@ -118,9 +138,9 @@ class Sweep {
     Row row;
     for (int64_t n = 0; n < tiling_.tiles_per_band; ++n) {
       const auto view = begin(band, n);
-      walk<Kernel::kDirection>(view, row, [&](int pack, const Reads& reads) SBNP_INLINE_LAMBDA {
-        view.template write<V>(pack, kernel_.forward(options_, reads.in, row));
-      });
+      walk<Kernel::kDirection>(
+          view, row,
+          SBNP_STEP { view.template write<V>(pack, kernel_.forward(options_, reads.in, row)); });
       worker_.end();
     }
   }
@@ -137,7 +157,7 @@ class Sweep {
     for (int64_t n = 0; kCarries && n < last; ++n) {
       carries[n] = row.out;
       walk<Kernel::kDirection>(
-          begin(band, n), row, [&](int, const Reads& reads) SBNP_INLINE_LAMBDA {
+          begin(band, n, sizeof(typename P::Given) / sizeof(V)), row, SBNP_STEP {
             Kernel().prepare(options_, reads.in, reads.cotangent, row);  // for its carry alone
           });
     }
@@ -145,13 +165,15 @@ class Sweep {
     for (int64_t n = last; n >= 0; --n) {
       if (kCarries && n < last) row.out = carries[n];
       const auto view = begin(band, n);
-      walk<Kernel::kDirection>(view, row, [&](int pack, const Reads& reads) SBNP_INLINE_LAMBDA {
-        prepared[pack] = kernel_.prepare(options_, reads.in, reads.cotangent, row);
-      });
-      walk<-Kernel::kDirection>(view, row, [&](int pack, const Reads& reads) SBNP_INLINE_LAMBDA {
-        view.template write<V>(
-            pack, kernel_.backward(options_, prepared[pack], reads.in, reads.cotangent, row));
-      });
+      walk<Kernel::kDirection>(
+          view, row, SBNP_STEP {
+            prepared[pack] = kernel_.prepare(options_, reads.in, reads.cotangent, row);
+          });
+      walk<-Kernel::kDirection>(
+          view, row, SBNP_STEP {
+            view.template write<V>(
+                pack, kernel_.backward(options_, prepared[pack], reads.in, reads.cotangent, row));
+          });
       worker_.end();
     }
   }

@@ -31,7 +31,8 @@ struct Tiling {
   Tiling(const Layout& layout, bool scans, bool across, int lanes, int element_bytes)
       : layout(layout), scans(scans), across(across), lanes(lanes) {
     const int capacity = kAlongBytes / element_bytes;
-    tile_steps = int(std::min<int64_t>(layout.length, across ? kAcrossSteps : capacity));
+    tile_steps = int(std::min<int64_t>(
+        layout.length, across ? std::max(kAcrossSteps, 2 * capacity / lanes) : capacity));
     band_rows = across ? lanes : capacity / tile_steps;
     most_packs = across ? tile_steps : capacity / lanes;
     tiles_per_band = ceil_div(layout.length, tile_steps);

@@ -59,12 +59,27 @@ void copy_rows(Block<From> from, Block<To> to, int rows, int count) {
   }
 }
 
+// With the step known, compilers load whole registers and pick from them.
+template <int Step, class From, class To>
+void pick_rows(Block<From> from, Block<To> to, int rows, int count) {
+  for (int r = 0; r < rows; ++r) {
+    const From* __restrict in = from.data + r * from.outer;
+    To* __restrict out = to.data + r * to.outer;
+    for (int64_t i = 0; i < count; ++i) out[i] = To(in[i * Step]);
+  }
+}
+
 template <class From, class To>
 void copy_block(Block<From> from, Block<To> to, int rows, int count) {
   constexpr int kPiece = kRegisterBytes / (std::is_same_v<From, To> ? sizeof(To) : 4);
   if (count > 1 && to.inner == 1) {
     if (from.inner == 1) return copy_rows<kPiece, false>(from, to, rows, count);
     if (from.inner == 0) return copy_rows<kRegisterBytes / sizeof(To), true>(from, to, rows, count);
+    if (count >= 4 * kPiece) {
+      if (from.inner == 2) return pick_rows<2>(from, to, rows, count);
+      if (from.inner == 3) return pick_rows<3>(from, to, rows, count);
+      if (from.inner == 4) return pick_rows<4>(from, to, rows, count);
+    }
   }
   // The inner loop takes the longer side, unless the other is the contiguous one in the tensor.
   if (rows > count || (rows >= 8 && from.outer == 1 && to.inner == 1)) {

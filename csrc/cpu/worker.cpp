@@ -57,8 +57,9 @@ template <class T>
 template <bool Gathers>
 bool CpuWorker<T>::transposed(const Operand& operand, const Tile& tile, T* buffer) const {
   const Layout& layout = task_.layout;
-  if (!across_ || operand.step != 1 || !operand.row_stride || operand.storage != kStorageOf<T> ||
-      tile.rows < lanes_ || tile.steps < Chunks<T>::kSize || layout.group_rows < layout.rows) {
+  if (!across_ || lanes_ < Chunks<T>::kWidth || operand.step != 1 || !operand.row_stride ||
+      operand.storage != kStorageOf<T> || tile.rows < lanes_ || tile.steps < Chunks<T>::kSize ||
+      layout.group_rows < layout.rows) {
     return false;
   }
   T* const first = static_cast<T*>(operand.data) + tile.row * operand.row_stride + tile.k;
@@ -124,7 +125,7 @@ auto CpuWorker<T>::gathered(const Operand& input, const Tile& tile, T* buffer) c
 }
 
 template <class T>
-const TileView<T>& CpuWorker<T>::begin(const Tile& tile) {
+const TileView<T>& CpuWorker<T>::begin(const Tile& tile, int reads) {
   const Layout& layout = task_.layout;
   // An operand that is the same in every row then needs no second gather.
   const bool repeats = layout.group_rows == layout.rows && tile.k == view_.tile.k &&
@@ -134,17 +135,19 @@ const TileView<T>& CpuWorker<T>::begin(const Tile& tile) {
     const Operand& input = task_.inputs[i];
     if (input.is_noise) {
       view_.sources[i] = noise(tile, inputs_[i]);
-    } else if (!input.data || (input.leading_only && !tile.leading)) {
+    } else if (i >= reads || !input.data || (input.leading_only && !tile.leading)) {
       fill(inputs_[i], 1, T(input.value));
       view_.sources[i] = {inputs_[i], 0};
     } else if (transposed<true>(input, tile, inputs_[i])) {
       view_.sources[i] = {inputs_[i], lanes_};
     } else if (const Packs<T> direct = in_place(input, tile); direct.data) {
       view_.sources[i] = {direct.data, direct.pitch};
-    } else if (!(repeats && input.row_stride == 0 && view_.sources[i].data == inputs_[i])) {
+    } else if (!(repeats && input.row_stride == 0 && view_.sources[i].data == inputs_[i] &&
+                 i < fetched_)) {
       view_.sources[i] = gathered(input, tile, inputs_[i]);
     }
   }
+  fetched_ = reads;
   for (int i = 0; i < task_.writes; ++i) {
     const Operand& output = task_.outputs[i];
     if (!output.data || (output.leading_only && !tile.leading)) {

@@ -60,7 +60,8 @@ class CpuWorker {
   // It has `spare_bytes` for each pack of a tile, for the sweep's own use.
   CpuWorker(const Task& task, const Tiling& tiling, int64_t limit, int spare_bytes);
 
-  const TileView<T>& begin(const Tile& tile);
+  // Only the first `reads` inputs are fetched.
+  const TileView<T>& begin(const Tile& tile, int reads);
   void end();
 
   void* spare() const { return spare_; }
@@ -81,6 +82,7 @@ class CpuWorker {
   const int lanes_;
   const int64_t limit_;
   TileView<T> view_{};
+  int fetched_ = 0;
   T *inputs_[kMaxInputs], *outputs_[kMaxOutputs], *staging_;
   void* spare_;
 };

@@ -62,29 +62,32 @@ struct Cumprod : Products<V> {
 
   bool has_doubts = false;
 
+  // Each pass reads one side of its scan and infers the other, which saves a CPU its shuffles.
   SBNP_INLINE Out forward(const Options&, const In& in, auto& row) {
-    return {watched(in.x, row.scan({in.x})).inclusive.value()};
+    const V product = row.scan({in.x}).inclusive.value();
+    watch(in.x, magnitude(product) < magnitude(in.x) * 0x1p-300, product);
+    return {product};
   }
 
   SBNP_INLINE V prepare(const Options&, const In& in, const Out&, auto& row) {
-    return watched(in.x, row.outward({in.x})).exclusive.value();
+    const V earlier = row.outward({in.x}).exclusive.value();
+    watch(in.x, magnitude(earlier) < 0x1p-300, earlier * in.x);
+    return earlier;
   }
 
   SBNP_INLINE In backward(const Options&, V earlier, const In& in, const Out& g, auto& row) {
-    const Scanned<Affine<V>> later = row.inward({in.x, in.x * g.product});
+    const V sum = g.product + row.inward({in.x, in.x * g.product}).exclusive.value();
     // Only float64 cotangents are large enough for this.
-    if (has_grown_) has_doubts |= any(magnitude(later.inclusive.value()) > 0x1p900);
-    return {earlier * (g.product + later.exclusive.value())};
+    if (has_grown_ && any(magnitude(sum * in.x) > 0x1p900)) has_doubts = true;
+    return {earlier * sum};
   }
 
  private:
-  SBNP_INLINE Scanned<Product<V>> watched(V x, Scanned<Product<V>> products) {
+  SBNP_INLINE void watch(V x, typename V::Flags is_small_before, V after) {
     if (const auto grows = magnitude(x) > 1; any(grows)) {
       has_grown_ = true;
-      has_doubts |= any(grows & ((magnitude(products.exclusive.value()) < 0x1p-300) |
-                                 !(magnitude(products.inclusive.value()) <= 0x1p300)));
+      if (any(grows & (is_small_before | !(magnitude(after) <= 0x1p300)))) has_doubts = true;
     }
-    return products;
   }
 
   bool has_grown_ = false;

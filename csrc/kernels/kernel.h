@@ -11,7 +11,8 @@
 //   forward(options, in, row) -> out                             may call row.scan and row.total
 //   prepare(options, in, cotangents, row) -> prepared            may call row.outward
 //   backward(options, prepared, in, cotangents, row) -> gradients    calls row.inward
-// where each scan is called at most once, and what is totalled does not depend on row.scan.
+// where each scan is called at most once, what is totalled does not depend on row.scan, and what
+// goes outward does not depend on the cotangents.
 //
 // A kernel that keeps slopes for its backward pass returns `Results` from forward, and is given
 // `Saved` in place of `in`.
@@ -29,6 +30,8 @@ struct Pointwise {
   static constexpr bool kMeetsHalves = true;  // often enough to compile for them
   static constexpr bool kInDouble = false;    // whatever the dtype
   static constexpr int kCost = 1;             // rough work per element
+  // In a CPU's pack. Fewer wait on each other's results, and more spill.
+  static constexpr int kRegisters = 4;
   // A kernel that redoes the rows for which a scanning one `has_doubts`.
   using Careful = void;
 };
@@ -59,40 +62,6 @@ SBNP_INLINE Inputs<bool> wanted(const Options& options) {
   Inputs<bool> named;
   memcpy(&named, each, sizeof each);
   return named;
-}
-
-// Pack number `index` of a struct of packs.
-template <class V, class Group>
-SBNP_INLINE auto& operand_of(Group& group, int index) {
-  constexpr bool kConst = std::is_const_v<Group>;
-  using Byte = std::conditional_t<kConst, const char, char>;
-  using Field = std::conditional_t<kConst, const V, V>;
-  return *reinterpret_cast<Field*>(reinterpret_cast<Byte*>(&group) + index * sizeof(V));
-}
-
-// Applies `formula` to each V::Slice of a struct of packs, and joins the results.
-template <template <class> class Out, template <class> class In, class V, class Formula>
-SBNP_INLINE Out<V> by_slices(const In<V>& in, Formula formula) {
-  using S = typename V::Slice;
-  if constexpr (std::is_same_v<S, V>) {
-    return formula(in);
-  } else {
-    Out<V> out;
-    SBNP_UNROLL
-    for (int j = 0; j < V::kParts; ++j) {
-      In<S> slice;
-      SBNP_UNROLL
-      for (int i = 0; i < int(sizeof in / sizeof(V)); ++i) {
-        operand_of<S>(slice, i) = operand_of<V>(in, i).single(j);
-      }
-      const Out<S> result = formula(slice);
-      SBNP_UNROLL
-      for (int i = 0; i < int(sizeof out / sizeof(V)); ++i) {
-        operand_of<V>(out, i).part[j] = operand_of<S>(result, i).part[0];
-      }
-    }
-    return out;
-  }
 }
 
 }  // namespace sbnp

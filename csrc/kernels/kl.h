@@ -30,8 +30,8 @@ struct Kl : Pointwise {
   using Saved = KlInputs<V>;  // the slopes
 
   SBNP_INLINE Results forward(const Options& options, const In& in) {
-    return by_slices<KlResults>(
-        in, [&](const KlInputs<S>& slice) SBNP_INLINE_LAMBDA { return evaluate(options, slice); });
+    return by_slices<kLongSlice<V>>(
+        [&](const KlInputs<S>& slice) SBNP_INLINE_LAMBDA { return evaluate(options, slice); }, in);
   }
 
   static SBNP_INLINE In backward(const Options&, const Saved& slopes, const Out& g) {
@@ -40,7 +40,7 @@ struct Kl : Pointwise {
   }
 
  private:
-  using S = typename V::Slice;
+  using S = Resized<kLongSlice<V>, V>;
   // Under a Kumaraswamy prior, v^alpha is Kumaraswamy(a/alpha, b) against Beta(1, beta).
   static constexpr bool kReduces = F & kKumaraswamyPrior;
   static constexpr bool kInLogs = F & kLogParams, kPriorInLogs = kInLogs && kReduces;

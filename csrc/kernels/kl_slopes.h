@@ -6,11 +6,6 @@
 
 namespace sbnp {
 
-template <class V>
-struct DirectedKlInputs {
-  KlInputs<V> at, direction;
-};
-
 template <class V, Flags F>
 struct KlSlopes : Pointwise {
   static constexpr Flags kFlags = kLogParams;
@@ -18,7 +13,7 @@ struct KlSlopes : Pointwise {
   static constexpr bool kMeetsHalves = false;
   using In = KlInputs<V>;
   using Out = KlInputs<V>;
-  using S = typename V::Slice;
+  using S = Resized<kLongSlice<V>, V>;
 
   Kl<V, F> kl;
   Kl<Dual<S>, F> dual_kl;
@@ -31,15 +26,14 @@ struct KlSlopes : Pointwise {
   // The Hessian is symmetric, so the gradient is the slopes' derivative along the cotangent.
   SBNP_INLINE In backward(Options options, const In& in, const Out& g) {
     options.wanted = ~0u;
-    return by_slices<KlInputs>(
-        DirectedKlInputs<V>{in, g}, [&](const DirectedKlInputs<S>& slice) SBNP_INLINE_LAMBDA {
-          const auto& [at, along] = slice;
-          const KlInputs<Dual<S>> moving{
-              {at.a, along.a}, {at.b, along.b}, {at.alpha, along.alpha}, {at.beta, along.beta}};
-          const KlInputs<Dual<S>> slopes = dual_kl.forward(options, moving).slopes;
-          return KlInputs<S>{slopes.a.tangent, slopes.b.tangent, slopes.alpha.tangent,
-                             slopes.beta.tangent};
-        });
+    const auto along_cotangent = [&](KlInputs<S> at, KlInputs<S> along) SBNP_INLINE_LAMBDA {
+      const KlInputs<Dual<S>> moving{
+          {at.a, along.a}, {at.b, along.b}, {at.alpha, along.alpha}, {at.beta, along.beta}};
+      const KlInputs<Dual<S>> slopes = dual_kl.forward(options, moving).slopes;
+      return KlInputs<S>{slopes.a.tangent, slopes.b.tangent, slopes.alpha.tangent,
+                         slopes.beta.tangent};
+    };
+    return by_slices<kLongSlice<V>>(along_cotangent, in, g);
   }
 };
 

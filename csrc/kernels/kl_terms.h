@@ -7,49 +7,48 @@
 
 namespace sbnp {
 
+template <class V>
+struct Posterior {
+  V a, b;
+};
+
+template <class V>
+struct PosteriorTerms {
+  V rest, of_alpha, of_beta;
+};
+
 template <class V, Flags F>
 struct KlOfPosterior : Pointwise {
   static constexpr Flags kFlags = kLogParams;
   static constexpr bool kMeetsHalves = false, kInLogs = F & kLogParams;
   static constexpr int kCost = 8;
-  template <class P>
-  struct Inputs {
-    P a, b;
-  };
-  template <class P>
-  struct Terms {
-    P rest, of_alpha, of_beta;
-  };
-  using In = Inputs<V>;
-  using Out = Terms<V>;
+  using In = Posterior<V>;
+  using Out = PosteriorTerms<V>;
 
   static SBNP_INLINE Out forward(const Options& options, const In& in) {
-    return by_slices<Terms>(in, [&](const Inputs<S>& x) SBNP_INLINE_LAMBDA {
+    const auto values = [&](Posterior<S> x) SBNP_INLINE_LAMBDA {
       return with_slopes(x.a, x.b, options.terms).value;
-    });
+    };
+    return by_slices<kLongSlice<V>>(values, in);
   }
 
-  static SBNP_INLINE In backward(const Options& options, const In& in, const Out& g) {
-    return by_slices<Inputs>(Both<V>{in, g}, [&](const Both<S>& x) SBNP_INLINE_LAMBDA {
-      const Sloped terms = with_slopes(x.in.a, x.in.b, options.terms);
-      const auto pull = [&](const Terms<S>& by_log, S given) SBNP_INLINE_LAMBDA {
-        const S sum = chain(x.g.rest, by_log.rest) + chain(x.g.of_alpha, by_log.of_alpha) +
-                      chain(x.g.of_beta, by_log.of_beta);
+  static SBNP_INLINE In backward(const Options& options, const In& in, const Out& cotangent) {
+    const auto gradients = [&](Posterior<S> x, PosteriorTerms<S> g) SBNP_INLINE_LAMBDA {
+      const Sloped terms = with_slopes(x.a, x.b, options.terms);
+      const auto pull = [&](const PosteriorTerms<S>& by_log, S given) SBNP_INLINE_LAMBDA {
+        const S sum = chain(g.rest, by_log.rest) + chain(g.of_alpha, by_log.of_alpha) +
+                      chain(g.of_beta, by_log.of_beta);
         return kInLogs ? sum : quotient(sum, given);
       };
-      return Inputs<S>{pull(terms.by_log_a, x.in.a), pull(terms.by_log_b, x.in.b)};
-    });
+      return Posterior<S>{pull(terms.by_log_a, x.a), pull(terms.by_log_b, x.b)};
+    };
+    return by_slices<kLongSlice<V>>(gradients, in, cotangent);
   }
 
  private:
-  using S = typename V::Slice;
-  template <class P>
-  struct Both {
-    Inputs<P> in;
-    Terms<P> g;
-  };
+  using S = Resized<kLongSlice<V>, V>;
   struct Sloped {
-    Terms<S> value, by_log_a, by_log_b;
+    PosteriorTerms<S> value, by_log_a, by_log_b;
   };
 
   static SBNP_OUTLINE Sloped with_slopes(S given_a, S given_b, int terms) {
@@ -64,34 +63,34 @@ struct KlOfPosterior : Pointwise {
   }
 };
 
+template <class V>
+struct Prior {
+  V alpha, beta;
+};
+
 template <class V, Flags>
 struct KlOfPrior : Pointwise {
   static constexpr bool kMeetsHalves = false;
   static constexpr int kCost = 8;
-  template <class P>
-  struct Inputs {
-    P alpha, beta;
+  using In = Prior<V>;
+  struct Out {
+    V log_beta;
   };
-  template <class P>
-  struct Terms {
-    P log_beta;
-  };
-  using In = Inputs<V>;
-  using Out = Terms<V>;
-  using S = typename V::Slice;
 
-  static SBNP_INLINE Out forward(const Options&, const In& in) {
-    return by_slices<Terms>(in, [](const Inputs<S>& x) SBNP_INLINE_LAMBDA {
-      return Terms<S>{log_beta(positive<false>(x.alpha), positive<false>(x.beta), false).value};
-    });
-  }
+  static SBNP_INLINE Out forward(const Options&, const In& in) { return {at(in, false).value}; }
 
   static SBNP_INLINE In backward(const Options&, const In& in, const Out& g) {
-    const In slopes = by_slices<Inputs>(in, [](const Inputs<S>& x) SBNP_INLINE_LAMBDA {
-      const LogBeta<S> y = log_beta(positive<false>(x.alpha), positive<false>(x.beta), true);
-      return Inputs<S>{quotient(y.by_log_alpha, x.alpha), quotient(y.by_log_beta, x.beta)};
-    });
-    return {chain(g.log_beta, slopes.alpha), chain(g.log_beta, slopes.beta)};
+    const LogBeta<V> y = at(in, true);
+    return {chain(g.log_beta, quotient(y.by_log_alpha, in.alpha)),
+            chain(g.log_beta, quotient(y.by_log_beta, in.beta))};
+  }
+
+ private:
+  static SBNP_INLINE LogBeta<V> at(const In& in, bool alpha_slope) {
+    const auto formula = [&](auto x) SBNP_INLINE_LAMBDA {
+      return log_beta(positive(x.alpha), positive(x.beta), alpha_slope);
+    };
+    return by_slices<kLongSlice<V>>(formula, in);
   }
 };
 

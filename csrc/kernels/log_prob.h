@@ -8,7 +8,7 @@ namespace sbnp {
 
 template <class V, Flags>
 struct LogProb : Pointwise {
-  static constexpr int kCost = 4;
+  static constexpr int kCost = 4, kRegisters = 8;
   struct In {
     V x, a, b;
   };
@@ -16,29 +16,57 @@ struct LogProb : Pointwise {
     V log_prob;
   };
 
-  // `odds` is x^a / (1 - x^a).
-  static SBNP_INLINE DensityPoint<V> locate(V x, V a, V& odds) {
-    const auto at_zero = x == 0, at_one = x == 1, at_end = at_zero | at_one;
-    const V log_x = select(at_end, 0, log(in_unit_interval(x))), log_power = a * log_x;
-    const Exponential<V> power = exponential(log_power);
-    odds = select(at_end, 0, quotient(power.value, power.complement));
-    return {at_zero, at_one, log_x, select(at_end, 0, log_complement(power)), -odds * log_power};
-  }
-
   static SBNP_INLINE Out forward(const Options&, const In& in) {
-    const V a = positive(in.a);
-    V odds;
-    return {log_density(locate(in.x, a, odds), a, positive(in.b))};
+    if (is_ordinary(in)) [[likely]]
+      return value<true>(in);
+    return value<false>(checked(in));
   }
 
   static SBNP_INLINE In backward(const Options&, const In& in, const Out& g) {
-    const V a = positive(in.a), b = positive(in.b);
+    if (is_ordinary(in)) [[likely]]
+      return gradients<true>(in, g.log_prob);
+    return gradients<false>(checked(in), g.log_prob);
+  }
+
+ private:
+  // On AVX2, the care for ends, invalid and subnormal numbers takes a third of the time.
+  static SBNP_INLINE bool is_ordinary(const In& in) {
+    return all_within(in.x, Limits<V>::kLeastNormal, 1) &
+           all_within(in.a, kLeastOrdinary, kGreatestOrdinary) &
+           all_within(in.b, kLeastOrdinary, kGreatestOrdinary);
+  }
+
+  static SBNP_INLINE In checked(const In& in) {
+    return {in_unit_interval(in.x), positive(in.a), positive(in.b)};
+  }
+
+  // `odds` is x^a / (1 - x^a).
+  template <bool Ordinary>
+  static SBNP_INLINE DensityPoint<V> locate(V x, V a, V& odds) {
+    const typename V::Flags nowhere{};
+    const auto at_zero = Ordinary ? nowhere : x == 0, at_one = Ordinary ? nowhere : x == 1;
+    const auto at_end = at_zero | at_one;
+    const V log_x = select(at_end, 0, log<Ordinary>(x)), log_power = a * log_x;
+    const Exponential<V> power = exponential(log_power);
+    odds = select(at_end, 0, quotient(power.value, power.complement));
+    return {at_zero, at_one, log_x, select(at_end, 0, log_complement<Ordinary>(power)),
+            -odds * log_power};
+  }
+
+  template <bool Ordinary>
+  static SBNP_INLINE Out value(const In& in) {
     V odds;
-    const DensityPoint<V> at = locate(in.x, a, odds);
-    const V by_x = ((a - 1) - a * (b - 1) * odds) / in.x;  // x may be subnormal
-    return {chain(g.log_prob, select(at.at_zero, select(a == 1, 1 - b, 0), by_x)),
-            chain(g.log_prob, log_density_by_a(at, a, b)),
-            chain(g.log_prob, log_density_by_b(at, b))};
+    return {log_density<Ordinary>(locate<Ordinary>(in.x, in.a, odds), in.a, in.b)};
+  }
+
+  template <bool Ordinary>
+  static SBNP_INLINE In gradients(const In& in, V g) {
+    const auto& [x, a, b] = in;
+    V odds;
+    const DensityPoint<V> at = locate<Ordinary>(x, a, odds);
+    const V by_x = ((a - 1) - a * (b - 1) * odds) / x;  // x may be subnormal
+    return {chain(g, select(at.at_zero, select(a == 1, 1 - b, 0), by_x)),
+            chain(g, log_density_by_a(at, a, b)), chain(g, log_density_by_b(at, b))};
   }
 };
 

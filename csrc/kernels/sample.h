@@ -25,12 +25,21 @@ class Sampler {
   }
 
   SBNP_INLINE DrawInputs<V> pull_back(LogFraction<V> cotangent, bool wants_u) const {
-    const V by_log_a = dot(cotangent, slopes_.by_log_a),
-            by_log_b = dot(cotangent, slopes_.by_log_b);
+    return in_own_terms(pull_back_to_logs(cotangent, wants_u), at_.a, at_.b);
+  }
+
+  // To log a, log b and u.
+  SBNP_INLINE DrawInputs<V> pull_back_to_logs(LogFraction<V> cotangent, bool wants_u) const {
+    const V by_log_b = dot(cotangent, slopes_.by_log_b);
     V by_u = 0;
     if (wants_u) by_u = -by_log_b / log(at_.u) / at_.u;
-    if constexpr (kInLogs) return {by_log_a, by_log_b, by_u};
-    return {chain(by_log_a, reciprocal(at_.a)), chain(by_log_b, reciprocal(at_.b)), by_u};
+    return {dot(cotangent, slopes_.by_log_a), by_log_b, by_u};
+  }
+
+  // From there to the parameters as they were given.
+  static SBNP_INLINE DrawInputs<V> in_own_terms(const DrawInputs<V>& by_logs, V a, V b) {
+    if constexpr (kInLogs) return by_logs;
+    return {chain(by_logs.a, reciprocal(a)), chain(by_logs.b, reciprocal(b)), by_logs.u};
   }
 
  private:
@@ -47,7 +56,7 @@ SBNP_INLINE V kept_inside(const Options& options, V v) {
 
 struct Sampling : Pointwise {
   static constexpr Flags kFlags = kLogParams;
-  static constexpr int kCost = 4;
+  static constexpr int kCost = 4, kRegisters = 8;
 };
 
 template <class V, Flags F>
@@ -65,6 +74,37 @@ struct Sample : Sampling {
     Sampler<V, F> sampler;
     const V v = sampler.run(in).v;
     return sampler.pull_back({chain(g.v, v), 0}, wanted<DrawInputs>(options).u);
+  }
+};
+
+// Half the arithmetic of Sample, for half as much traffic again: the better trade on a CPU.
+// The slopes are in log a and log b, since v / b may underflow where the gradient does not.
+template <class V, Flags F>
+struct SampleKeepingSlopes : Sampling {
+  static constexpr bool kMeetsHalves = false;
+  using In = DrawInputs<V>;
+  using Out = typename Sample<V, F>::Out;
+  struct Results {
+    V v;
+    DrawInputs<V> slopes;
+  };
+  struct Saved {
+    V a, b;
+    DrawInputs<V> slopes;
+  };
+
+  static SBNP_INLINE Results forward(const Options& options, const In& in) {
+    Sampler<V, F> sampler;
+    const V v = sampler.run(in).v;
+    if (!options.wanted) return {kept_inside(options, v), {}};
+    return {kept_inside(options, v),
+            sampler.pull_back_to_logs({v, 0}, wanted<DrawInputs>(options).u)};
+  }
+
+  static SBNP_INLINE In backward(const Options&, const Saved& in, const Out& g) {
+    const auto& [by_log_a, by_log_b, by_u] = in.slopes;
+    return Sampler<V, F>::in_own_terms(
+        {chain(g.v, by_log_a), chain(g.v, by_log_b), chain(g.v, by_u)}, in.a, in.b);
   }
 };
 

@@ -68,8 +68,8 @@ void launch(const Task& task, const Runtime& runtime);
 #define SBNP_KL_KERNELS(X) X(Kl) X(KlSlopes) X(KlOfPosterior) X(KlOfPrior) X(Latent)
 #define SBNP_POINTWISE_KERNELS(X) \
   X(Sample)                       \
-  X(SampleLog)                    \
-  X(SampleWithLogs) X(LogProb) X(LogProbOfPair) X(LogProbOfDraw) X(BetaTermsOfDraw)
+  X(SampleKeepingSlopes)          \
+  X(SampleLog) X(SampleWithLogs) X(LogProb) X(LogProbOfPair) X(LogProbOfDraw) X(BetaTermsOfDraw)
 
 #define SBNP_SCANNING_KERNELS(X) \
   X(Cumprod) X(Sticks) X(LogSticks) X(SticksOfPair) X(ToSimplex) X(FromSimplex)

@@ -13,7 +13,6 @@ template <class V>
 struct Dual {
   using Scalar = typename V::Scalar;
   using Flags = typename V::Flags;
-  using Slice = Dual;
   static constexpr bool kDouble = V::kDouble;
   static constexpr int kSize = V::kSize;
 
@@ -113,6 +112,7 @@ template <class V>
 struct Octave<Dual<V>> {
   Dual<V> exponent, offset;
 
+  Octave() = default;
   SBNP_INLINE explicit Octave(Dual<V> x) {
     const Octave<V> plain(x.value);
     exponent = {plain.exponent, 0};

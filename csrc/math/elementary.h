@@ -1,7 +1,7 @@
 // exp and log without branches, within 2 ulp over the whole range, subnormals included.
 #pragma once
 
-#include "math/pack.h"
+#include "math/slices.h"
 
 namespace sbnp {
 
@@ -52,31 +52,30 @@ SBNP_INLINE Wide<V> split_normal(V x) {
       V::from_bits((field >> L::kMantissaBits) | V(kRounder<V>).bits()) - (kRounder<V> + L::kBias)};
 }
 
-// True only if every lane is a normal number. The form for float, which only logs use, takes two
-// instructions, and is false for negative numbers.
+// Whether every lane is in [low, high), where low > 0. On the bits it takes two instructions.
 template <class V>
-SBNP_INLINE bool all_normal(V x) {
-  using L = Limits<V>;
+SBNP_INLINE bool all_within(V x, typename V::Scalar low, typename V::Scalar high) {
   if constexpr (V::kDouble) {
-    return all((magnitude(x) >= L::kLeastNormal) & (magnitude(x) < L::kInfinity));
+    return all((x >= low) & (x < high));
   } else {
     using S = typename V::Single;
-    const auto least = S(L::kLeastNormal).bits();
-    typename S::Bits farthest = 0;
+    typename S::Bits::Part farthest{};
     SBNP_UNROLL
     for (int i = 0; i < V::kParts; ++i) {
-      const auto distance = x.single(i).bits() - least;
-      farthest = select(distance > farthest, distance, farthest);
+      const auto distance = (x.single(i).bits() - S(low).bits()).part[0];
+      farthest = distance > farthest ? distance : farthest;  // which `select` would not fuse
     }
-    return !any(farthest >= S(L::kInfinity).bits() - least);
+    return !any(typename S::Bits({}, farthest) >= S(high).bits() - S(low).bits());
   }
 }
 
 // x = mantissa 2^exponent. The exponent of 0, infinity and NaN is -infinity, infinity and NaN.
-template <bool Centred = false, class V>
+// `Normal` promises a normal number.
+template <bool Centred = false, bool Normal = false, class V>
 SBNP_INLINE Wide<V> split(V x) {
   using L = Limits<V>;
-  if (all_normal(x)) [[likely]]
+  // Floats are split only for their logs, and so are seldom negative.
+  if (Normal || all_within(V::kDouble ? magnitude(x) : x, L::kLeastNormal, L::kInfinity)) [[likely]]
     return split_normal<Centred>(x);
   const V size = magnitude(x), infinity = L::kInfinity;
   const auto normal = size >= L::kLeastNormal;
@@ -136,12 +135,15 @@ struct Exponential {
 // For x <= 0. The power of two is formed 2^64 too large, so that subnormal results come out right.
 template <class V>
 SBNP_INLINE Exponential<V> exponential(V x) {
-  x = at_least(x, -kExpLimit<V>);
-  const V rounder = kRounder<V> + Limits<V>::kBias + 64;
-  const V biased = x * (1 / kLn2) + rounder, n = biased - rounder, series = expm1_reduced(x, n);
-  const V power = V::from_bits(biased.bits() << Limits<V>::kMantissaBits);
-  const V value = (series * power + power) * 0x1p-64;
-  return {value, select(n == 0, -series, 1 - value)};
+  const auto formula = []<class S>(S x) SBNP_INLINE_LAMBDA {
+    x = at_least(x, -kExpLimit<S>);
+    const S rounder = kRounder<S> + Limits<S>::kBias + 64;
+    const S biased = x * (1 / kLn2) + rounder, n = biased - rounder, series = expm1_reduced(x, n);
+    const S power = S::from_bits(biased.bits() << Limits<S>::kMantissaBits);
+    const S value = (series * power + power) * 0x1p-64;
+    return Exponential<S>{value, select(n == 0, -series, 1 - value)};
+  };
+  return by_short_slices(formula, x);
 }
 
 // log(1 + f) = 2 atanh(f / (2 + f)), for 1 + f in [0.7, 1.5]. The fit in float is good to 4e-9.
@@ -165,16 +167,22 @@ SBNP_INLINE V log_given(Wide<V> x, V x_minus_1) {
   return x.exponent * kLn2 + log1p_reduced(select(x.exponent == 0, x_minus_1, x.mantissa - 1));
 }
 
-// For x >= 0.
-template <class V>
+// For x >= 0. `Normal` is as in `split`.
+template <bool Normal = false, class V>
 SBNP_INLINE V log_given(V x, V x_minus_1) {
-  return log_given(split<true>(x), x_minus_1);
+  const auto formula = [](auto x, auto x_minus_1) SBNP_INLINE_LAMBDA {
+    return log_given(split<true, Normal>(x), x_minus_1);
+  };
+  return by_short_slices(formula, x, x_minus_1);
 }
 
-template <class V>
+template <bool Normal = false, class V>
 SBNP_INLINE V log(V x) {
-  const auto [mantissa, n] = split<true>(x);
-  return n * kLn2 + log1p_reduced(mantissa - 1);
+  const auto formula = [](auto x) SBNP_INLINE_LAMBDA {
+    const auto [mantissa, n] = split<true, Normal>(x);
+    return n * kLn2 + log1p_reduced(mantissa - 1);
+  };
+  return by_short_slices(formula, x);
 }
 
 template <class V>
@@ -189,8 +197,9 @@ SBNP_INLINE V log1p_of_finite(V x) {
 }
 
 // log(1 - e^x)
-template <class V>
+template <bool Normal = false, class V>
 SBNP_INLINE V log_complement(Exponential<V> e) {
+  if constexpr (Normal) return log_given<true>(e.complement, -e.value);
   return log_given(e.complement, -e.value);
 }
 

@@ -51,8 +51,9 @@ SBNP_INLINE SeriesAndLog<V> series_and_log(V a, V b, int terms, bool beyond) {
     edge_b = select(b >= Table::kLeast, at_most(b, Table::kGreatest), Table::kLeast);
   }
   const Octave<V> of_a(edge_a), of_b(edge_b);
+  const auto tabulated = [](auto a, auto b) SBNP_INLINE_LAMBDA { return tabulated_series(a, b); };
   SeriesAndLog<V> result{
-      terms ? truncated_series(a, b, terms) : tabulated_series(of_a, of_b),
+      terms ? truncated_series(a, b, terms) : by_short_slices(tabulated, of_a, of_b),
       ((of_a.exponent + of_b.exponent + 1) + (of_a.offset + of_b.offset)) * kLn2};
   if (beyond) [[unlikely]] {
     if (!terms) result.series = continued_series(a, b, edge_a, edge_b, result.series);

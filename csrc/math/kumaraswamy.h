@@ -67,12 +67,22 @@ struct DensityPoint {
   V log1m_power_by_log_a;
 };
 
-template <class V>
+// Parameters within these bounds have a normal product, and 1 - x^a is normal for every x < 1.
+constexpr double kLeastOrdinary = 0x1p-60, kGreatestOrdinary = 0x1p60;
+
+// `Ordinary` promises such parameters, and no end. It changes no result.
+template <bool Ordinary = false, class V>
 SBNP_INLINE V log_density(const DensityPoint<V>& at, V a, V b) {
+  V log_ab = log<Ordinary>(a * b);
+  if (!Ordinary && !all_within(a * b, Limits<V>::kLeastNormal, Limits<V>::kInfinity)) [[unlikely]] {
+    const auto normal = (a * b >= Limits<V>::kLeastNormal) & (a * b < Limits<V>::kInfinity);
+    log_ab = select(normal, log_ab, log(a) + log(b));
+  }
+  const V inside = log_ab + (a - 1) * at.log_x + (b - 1) * at.log1m_power;
+  if constexpr (Ordinary) return inside;
   // At an end one factor is 0 to the power of `order`, and its log is 0 or infinite.
   const V order = select(at.at_zero, a - 1, select(at.at_one, b - 1, 0));
-  return (log(a) + log(b)) + (a - 1) * at.log_x + (b - 1) * at.log1m_power +
-         chain(order, V(-Limits<V>::kInfinity));
+  return inside + chain(order, V(-Limits<V>::kInfinity));
 }
 
 template <class V>

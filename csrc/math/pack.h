@@ -67,8 +67,6 @@ struct Pack {
   using Flags = Mask<decltype(Part{} < Part{}), I...>;
   using Bits = Pack<std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>, Width, I...>;
   using Single = Pack<T, Width, 0>;
-  // What a long formula takes at once. A GPU thread has the registers for one element of it.
-  using Slice = std::conditional_t<Width == 1, Single, Pack>;
   struct FromParts {};
   static constexpr int kParts = sizeof...(I), kSize = Width * kParts;
   static constexpr bool kDouble = sizeof(T) == 8;

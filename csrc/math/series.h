@@ -49,6 +49,7 @@ template <class V>
 struct Octave {
   V exponent, offset;
 
+  Octave() = default;
   SBNP_INLINE explicit Octave(V x) {
     const Wide<V> parts = split_normal<false>(x);
     exponent = parts.exponent;

@@ -120,7 +120,7 @@ Arguments::Arguments(const Spec& spec, Entry entry, StableIValue* stack)
     cotangents.push_back(checked(*next++, "grad_", output.name, output.role));
   }
   for (size_t i = 0; next != optional_tensors.end(); ++i) {
-    slopes.push_back(checked(*next++, "slope_", spec.inputs[i].name, Role::kPrior));
+    slopes.push_back(checked(*next++, "slope_", spec.inputs[i].name, spec.slope_role()));
     if (wants(i) && !slopes[i]) fail("slope_", spec.inputs[i].name, " must be a tensor, got None");
   }
 }

@@ -78,7 +78,7 @@ std::vector<Result> allocate_results(const Arguments& arguments) {
       add(output.role, true, [&](const Shape&) { return dtype_code(arguments.result); });
     }
     for (size_t i = 0, slopes = spec.slopes(); i < slopes; ++i) {
-      add(Role::kPrior, arguments.wants(i), [&](const Shape&) { return full; });
+      add(spec.slope_role(), arguments.wants(i), [&](const Shape&) { return full; });
     }
   }
   return results;
@@ -91,7 +91,7 @@ void for_each_input(const Arguments& arguments, auto read) {
     if (arguments.backward() && spec.inputs[i].kept == Kept::kSlope) continue;
     read(&arguments.inputs[i], spec.inputs[i].role);
   }
-  for (const auto& slope : arguments.slopes) read(slope ? &*slope : nullptr, Role::kPrior);
+  for (const auto& slope : arguments.slopes) read(slope ? &*slope : nullptr, spec.slope_role());
   for (size_t i = 0; i < arguments.cotangents.size(); ++i) {
     const auto& cotangent = arguments.cotangents[i];
     read(cotangent ? &*cotangent : nullptr, spec.outputs[i].role);

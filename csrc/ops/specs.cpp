@@ -59,6 +59,8 @@ const std::vector<Spec>& specs() {
   static const std::vector<Spec> kSpecs = {
       {"kumaraswamy_rsample", launch<Sample>, Axis::kNone,
        {{"a"}, {"b"}, kNoise}, {kSampleShape, kLogParams}, {{"v"}}},
+      {"kumaraswamy_rsample_keeping_slopes", launch<SampleKeepingSlopes>, Axis::kNone,
+       {both("a"), both("b"), slope("u", Role::kNoise)}, {kSampleShape, kLogParams}, {{"v"}}},
       {"kumaraswamy_rsample_log", launch<SampleLog>, Axis::kNone,
        {{"a"}, {"b"}, kNoise}, {kSampleShape, kLogParams}, {{"log_v"}, {"log1m_v"}}},
       {"kumaraswamy_rsample_with_logs", launch<SampleWithLogs>, Axis::kNone,

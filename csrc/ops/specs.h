@@ -16,7 +16,7 @@ enum class Role {
   kTotal,     // one value per row, without sample dimensions
 };
 
-// What backward needs of an input. A slope is the KL's, and is shaped as a prior's gradient is.
+// What backward needs of an input. A slope is that of the last output.
 enum class Kept { kItself, kSlope, kBoth };
 
 struct Slot {
@@ -45,6 +45,9 @@ struct Spec {
 
   // How many of the first inputs have their slopes kept.
   size_t slopes() const;
+  Role slope_role() const {
+    return outputs.back().role == Role::kTotal ? Role::kPrior : Role::kElements;
+  }
   bool has(Entry entry) const { return entry != Entry::kWithSlopes || slopes(); }
   std::string name_of(Entry entry) const;
   std::string schema(Entry entry) const;

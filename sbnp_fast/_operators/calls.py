@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
-from torch.jit import is_tracing
 
 from .._arguments import (
     FLOATING,
@@ -16,6 +15,7 @@ from .._arguments import (
     number_tensor,
     result_type,
 )
+from .._modes import is_traced
 from .onnx import WithKahansForms
 from .operator import Operator
 from .specs import Shapes
@@ -33,7 +33,7 @@ def call(
     """An operator that draws gets a fresh key from `generator`, unless `arguments` end with `u`."""
     tensors: list[Any] = [*arguments.values()]
     first = tensors[0]
-    if type(first) not in PLAIN_TENSORS or not first.ndim or is_compiling() or is_tracing():
+    if type(first) not in PLAIN_TENSORS or not first.ndim or is_traced():
         return _unusual_call(operator, arguments, options, generator)
     # The usual call needs no promotion: tensors of one floating dtype, and perhaps numbers.
     # Kernels check shapes and devices themselves.
@@ -52,7 +52,7 @@ def call(
             return _unusual_call(operator, arguments, options, generator)
     if len(tensors) < operator.input_count:
         tensors.append(noise_key(generator, first.device))
-    return operator(tensors, (*options, dtype))
+    return operator.eager(tensors, (*options, dtype))
 
 
 def _by_value(number: Any) -> Tensor:
@@ -68,8 +68,7 @@ def _unusual_call(
 ) -> Any:
     dtype, device = result_type(arguments)
     wide, options = compute_dtype(dtype), (*options, dtype)
-    compiling = is_compiling()
-    traced = compiling or is_tracing()
+    compiling, traced = is_compiling(), is_traced()
     tensors = []
     for x in arguments.values():
         if isinstance(x, Tensor):  # kernels read each floating dtype in place
@@ -84,7 +83,7 @@ def _unusual_call(
             return operator.definition(*tensors, *options)
     if device.type not in ("cpu", "cuda", "meta"):
         return operator.definition(*tensors, *options)
-    run = operator.traced if traced else operator
+    run = operator.traced if traced else operator.eager
     if any(hasattr(x, "device_mesh") for x in tensors):
         from .sharded import sharded_call  # torch.distributed.tensor is slow to import
 

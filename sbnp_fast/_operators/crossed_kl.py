@@ -5,10 +5,9 @@ import math
 from collections.abc import Mapping, Sequence
 
 from torch import Tensor
-from torch.compiler import is_compiling
-from torch.jit import is_tracing
 
 from .._arguments import Parameter
+from .._modes import is_traced
 from .._torch_private import under_transform
 from ..reference.operands import widen
 from . import definitions
@@ -22,7 +21,7 @@ def is_crossed(a: Parameter, b: Parameter, alpha: Parameter, beta: Parameter) ->
     """Only on the CPU, where the terms can be checked with no wait, and only in eager calls."""
     if not (isinstance(alpha, Tensor) or isinstance(beta, Tensor)):
         return False
-    if is_compiling() or is_tracing() or under_transform():
+    if is_traced() or under_transform():
         return False
     posterior, prior = _larger_shape(a, b), _larger_shape(alpha, beta)
     sizes = itertools.zip_longest(posterior[::-1], prior[::-1], fillvalue=1)

@@ -11,10 +11,14 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from .._torch_private import below_autograd, set_forward_mode, under_functionalize
+from .._modes import is_traced
+from .._torch_private import set_forward_mode, under_functionalize
 from ..reference import kl as reference
 from ..reference.operands import positive
+from .kernels import KERNELS
 from .transforms import batch_first
+
+_KL, _SLOPES = KERNELS["kl_kumaraswamy_beta"], KERNELS["kl_slopes"]
 
 Options = tuple[int, bool]  # terms and log_params
 Four = Sequence[Tensor]  # for a, b, alpha and beta
@@ -43,13 +47,7 @@ def divergence(
 
 
 def _can_call_kernels(device: torch.device) -> bool:
-    traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    return device.type in ("cpu", "cuda") and not traced and not under_functionalize()
-
-
-def _kernel(name: str, *arguments: Any) -> Any:
-    with below_autograd():
-        return getattr(torch.ops.sbnp_fast, name).default(*arguments)
+    return device.type in ("cpu", "cuda") and not is_traced() and not under_functionalize()
 
 
 def _times(factor: Tensor, slope: Tensor) -> Tensor:
@@ -90,7 +88,7 @@ class _Pointwise(torch.autograd.Function):
 class _Value(_Pointwise):
     @staticmethod
     def forward(options: Options, *at: Tensor) -> Tensor:
-        return _kernel("kl_kumaraswamy_beta", *at, *options, at[0].dtype)
+        return _KL.run(_KL.forward, *at, *options, at[0].dtype)
 
     @staticmethod
     def backward(ctx: Any, cotangent: Tensor | None) -> tuple[Tensor | None, ...]:
@@ -115,9 +113,9 @@ class _Gradient(_Pointwise):
     def forward(options: Options, *tensors: Tensor) -> tuple[Tensor, ...]:
         at, directions, dtype = tensors[:4], tensors[4:], tensors[0].dtype
         if not directions:
-            return _kernel("kl_slopes", *at, *options, dtype)
+            return _SLOPES.run(_SLOPES.forward, *at, *options, dtype)
         if len(directions) == 4:
-            return _kernel("kl_slopes_backward", *at, *options, dtype, *directions, 0b1111)
+            return _SLOPES.run(_SLOPES.backward, *at, *options, dtype, *directions, 0b1111)
         with torch.enable_grad():
             at = tuple(x.detach().requires_grad_() for x in at)
             kl = reference.divergence(*at, *options, False)  # type: ignore[call-arg, arg-type]

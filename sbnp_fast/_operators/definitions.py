@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .. import reference
 from .._arguments import LAST_MODES, compute_dtype
+from .._modes import is_traced
 from .._torch_private import under_transform
 from ..reference import draws
 from ..reference.kumaraswamy import draw
@@ -57,6 +58,9 @@ def _noise(u_or_key: Tensor, sample_shape: Sequence[int], *parameters: Tensor) -
 def rsample(a: Tensor, b: Tensor, u: Tensor, samples: Sequence[int], log_params: bool) -> Any:
     u = _noise(u, samples, a, b)
     return reference.kumaraswamy_rsample(a, b, samples, u=u, log_params=log_params)
+
+
+rsample_keeping_slopes = Operator("kumaraswamy_rsample_keeping_slopes", rsample.definition)
 
 
 @_operator("kumaraswamy_rsample_log")
@@ -114,7 +118,7 @@ def cumprod(x: Tensor, dim: int) -> Any:
     if x.dim() == 0 or x.numel() == 0 or not (x.is_cpu or x.is_cuda):
         return reference.cumprod(x, dim)
     x = x.double()
-    if not (torch.compiler.is_compiling() or torch.jit.is_tracing() or under_transform()):
+    if not (is_traced() or under_transform()):
         products = x.cumprod(dim)
         least, greatest = products.detach().abs().aminmax()
         if least > 2**-300 and greatest < 2.0**300:  # where torch's derivatives may divide

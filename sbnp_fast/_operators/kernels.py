@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._extension import CUDA_LOADED, refuse_cuda
-from .._torch_private import below_autograd
+from .._torch_private import below_autograd, direct_call
 from .specs import SPECS, Shapes
 
 library = torch.library.Library("sbnp_fast", "FRAGMENT")
@@ -31,23 +31,23 @@ def _refuse_derivative(ctx: Any, *cotangents: Tensor) -> None:
 
 
 class Kernels:
-    """`forward`, `backward` and, for an op with a KL, `with_slopes`. csrc/ops/specs.h has them."""
+    """`forward`, `backward` and perhaps `with_slopes`, as csrc/ops/specs.h has them."""
 
     def __init__(self, name: str) -> None:
-        self.spec, operators = SPECS[name], torch.ops.sbnp_fast
-        self.forward = getattr(operators, name).default
-        self.backward = getattr(operators, f"{name}_backward").default
-        kernels = [self.forward, self.backward]
-        self.with_slopes = None
-        if self.spec.slopes:
-            self.with_slopes = getattr(operators, f"{name}_with_slopes").default
-            kernels.append(self.with_slopes)
-        for kernel in kernels:
-            torch.library.register_fake(kernel, partial(self._allocate, kernel), lib=library)
-            if kernel is not self.forward:
-                torch.library.register_autograd(kernel, _refuse_derivative, lib=library)
-            if not CUDA_LOADED:
-                library.impl(kernel, refuse_cuda, "CUDA")
+        self.spec = SPECS[name]
+        self.overload = getattr(torch.ops.sbnp_fast, name).default
+        self.forward, self.backward = self._register(""), self._register("_backward")
+        self.with_slopes = self._register("_with_slopes") if self.spec.slopes else None
+
+    def _register(self, suffix: str) -> Callable[..., Any]:
+        overload = getattr(torch.ops.sbnp_fast, self.spec.name + suffix).default
+        kernel = direct_call(overload)
+        torch.library.register_fake(overload, partial(self._allocate, kernel), lib=library)
+        if suffix:
+            torch.library.register_autograd(overload, _refuse_derivative, lib=library)
+        if not CUDA_LOADED:
+            library.impl(overload, refuse_cuda, "CUDA")
+        return kernel
 
     def _allocate(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         """Checks the arguments and gives results with no values, for tracing and meta tensors."""
@@ -69,3 +69,6 @@ class Kernels:
             # kernels' own. Checking and allocating again raises either as it should be.
             self._allocate(kernel, *arguments)
             raise
+
+
+KERNELS = {name: Kernels(name) for name in SPECS}

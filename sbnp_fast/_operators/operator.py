@@ -15,7 +15,7 @@ from .._torch_private import (
     under_transform,
     unwrap_if_dead,
 )
-from .kernels import Kernels, as_result, as_tuple, library
+from .kernels import KERNELS, as_result, as_tuple, library
 from .masking import without_masked
 from .specs import Shapes
 from .transforms import transformable_call
@@ -35,7 +35,7 @@ class Operator:
 
     def __init__(self, name: str, definition: Callable[..., Any]) -> None:
         self.name, self.definition = name, definition
-        self.kernels = Kernels(name)
+        self.kernels = KERNELS[name]
         self.input_count = len(self.kernels.spec.inputs)
         self.record = unchecked_apply(self._autograd_function(name))
 
@@ -43,7 +43,7 @@ class Operator:
         library.impl(name, self._dispatched, "Autograd")
         library.impl(name, definition, "FuncTorchBatchedDecomposition")
 
-    def __call__(self, tensors: list[Tensor], options: tuple[Any, ...]) -> Any:
+    def eager(self, tensors: list[Tensor], options: tuple[Any, ...]) -> Any:
         if under_transform():  # which a plain autograd function does not serve
             if only_vmap_and_grad():
                 return transformable_call(self.kernels, self.definition, tensors, options)
@@ -56,13 +56,13 @@ class Operator:
 
     def traced(self, tensors: list[Tensor], options: tuple[Any, ...]) -> Any:
         """A saved graph would lose an autograd function's backward, but keeps an operator's."""
-        function = self.definition if under_transform() else self.kernels.forward
+        function = self.definition if under_transform() else self.kernels.overload
         return function(*tensors, *options)
 
     def _dispatched(self, *arguments: Any) -> Any:
         if under_transform():  # too deep in the dispatcher for torch.func's own functions
             return self.definition(*arguments)
-        return self(list(arguments[: self.input_count]), arguments[self.input_count :])
+        return self.eager(list(arguments[: self.input_count]), arguments[self.input_count :])
 
     def _autograd_function(self, name: str) -> type[torch.autograd.Function]:
         kernels = self.kernels

@@ -84,9 +84,12 @@ class Shapes:
         return [self._empty(role, self.dtype) for role in self.spec.outputs.values()]
 
     def slopes(self, wanted: int) -> list[Tensor | None]:
+        role = "prior" if "total" in self.spec.outputs.values() else "elements"
         return [
-            self._empty("prior", compute_dtype(self.dtype)) if wanted >> index & 1 else None
-            for index in range(self.spec.slopes)
+            self._empty(role, compute_dtype(self.dtype))
+            if wanted >> index & 1 and x.is_floating_point()
+            else None
+            for index, x in enumerate([*self.inputs.values()][: self.spec.slopes])
         ]
 
     def gradients(self, wanted: int) -> list[Tensor | None]:

@@ -9,6 +9,7 @@ from torch.distributions import Gamma
 from torch.nn.functional import logsigmoid
 
 from .._arguments import LogPair, Parameter, compute_dtype, result_type, sample_sizes
+from .._modes import is_eager
 from .._operators import definitions
 from .._operators.calls import call
 from ..reference.draws import beta_terms
@@ -16,7 +17,6 @@ from ..reference.operands import round_fraction
 from ._draws import FRACTIONS
 from ._formulas import as_double
 from ._fractions import FractionDistribution
-from ._parameters import is_eager
 from ._recall import remember
 
 # Torch's float64 gamma sampler gives out not far below this. Here the density is a pure power.

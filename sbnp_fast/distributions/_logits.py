@@ -8,9 +8,9 @@ from torch import Tensor
 import sbnp_fast as sf
 
 from .._arguments import compute_dtype
+from .._modes import is_eager
 from ..reference.draws import least_differentiable
 from ..reference.operands import least_weight
-from ._parameters import is_eager
 
 
 def exact_logits(weights: Tensor, recalled: list[Tensor]) -> Tensor:

@@ -4,10 +4,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 from torch.distributions import Distribution
-from torch.jit import is_tracing
 
 from .._arguments import FLOATING, Parameter, compute_dtype, describe, is_number, number_tensor
-from .._torch_private import under_torch_func
+from .._modes import is_eager
 from ..reference.operands import widen
 
 # With no more than this beyond the last float, a value there is scored as it stands.
@@ -28,11 +27,6 @@ def broadcast_parameters(**parameters: Parameter) -> list[Tensor]:
             return ready
     dtype, tensors = widen(**parameters)
     return list(torch.broadcast_tensors(*[p.to(dtype) for p in tensors]))
-
-
-def is_eager() -> bool:
-    """Whether Python may branch on a tensor's values."""
-    return not (is_compiling() or is_tracing() or under_torch_func())
 
 
 def initialize(

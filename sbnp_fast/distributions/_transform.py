@@ -8,10 +8,10 @@ from torch import Tensor
 import sbnp_fast as sf
 
 from .._arguments import floating_tensor
+from .._modes import is_eager
 from .._torch_private import InverseTransform, edit_count
 from ._draws import WEIGHTS, Record
 from ._logits import exact_logits
-from ._parameters import is_eager
 from ._recall import recall, remember
 
 

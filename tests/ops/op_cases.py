@@ -66,6 +66,13 @@ def sticks(dim=-1, source=lambda v: v, **options):
     return lambda ops, v: ops.stick_breaking(source(v), dim, **options)
 
 
+def keeping_slopes(ops, a, b, u):
+    """The sampler that large CPU tensors get."""
+    if ops is sf:
+        return call(definitions.rsample_keeping_slopes, {"a": a, "b": b, "u": u}, (), False)
+    return ops.kumaraswamy_rsample(a, b, u=u)
+
+
 CASES = [
     Case("rsample", (P, P, U), lambda ops, a, b, u: ops.kumaraswamy_rsample(a, b, u=u), True),
     Case(
@@ -74,6 +81,7 @@ CASES = [
         lambda ops, a, b: ops.kumaraswamy_rsample(a, b, (2,), log_params=True),
         draws=True,
     ),
+    Case("rsample-slopes", (P, P, U), keeping_slopes, True),
     Case(
         "rsample_log", (P, P, U), lambda ops, a, b, u: ops.kumaraswamy_rsample_log(a, b, u=u), True
     ),

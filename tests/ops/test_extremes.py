@@ -34,7 +34,7 @@ def test_draws_stay_inside_and_score_finitely(ops, a, b, dtype, tensor):
     assert ops.kumaraswamy_log_prob(v, a, b).isfinite().all()
 
 
-def test_a_draw_that_rounds_to_an_end_keeps_its_gradient(ops, tensor):
+def test_a_draw_that_rounds_to_an_end_keeps_its_gradient(ops, each_sampler, tensor):
     a, b, u = tensor(0.5), tensor(0.1), tensor(0.01)
     v = ops.kumaraswamy_rsample(a, b, u=u)
     assert v.item() == 1 - 2**-24
@@ -48,7 +48,13 @@ def test_noise_at_the_ends_is_usable_and_beyond_them_is_nan(ops, tensor):
         assert result.isfinite().tolist() == [True, True, False, False]
 
 
-def test_the_median_at_huge_b(ops, tensor):
+def test_a_gradient_survives_where_the_slope_of_the_draw_underflows(each_sampler, tensor):
+    b = tensor(1e25)
+    v = sf.kumaraswamy_rsample(1.0, b, u=tensor(0.5))
+    assert gradients(v.log(), b)[0].item() == pytest.approx(-1e-25, rel=1e-5, abs=0)
+
+
+def test_the_median_at_huge_b(ops, each_sampler, tensor):
     a, b = tensor(2.0), tensor(1e8)
     v = ops.kumaraswamy_rsample(a, b, u=tensor(0.5))
     got = [x.item() for x in (v, *gradients(v, a, b))]
@@ -74,6 +80,24 @@ def test_log_prob(ops, x, a, b, want, tensor):
         log_prob = ops.kumaraswamy_log_prob(point, a, b)
         assert log_prob.item() == pytest.approx(want, rel=1e-6)
         assert all(g.isfinite() for g in gradients(log_prob, a, b, *leaves))
+
+
+@pytest.mark.parametrize(("a", "b"), [(1e-30, 1e-25), (1e30, 1e25), (1e-30, 1e30)])
+def test_log_prob_where_the_product_of_the_parameters_leaves_the_range(a, b, tensor):
+    inputs = tensor(0.5), tensor(a), tensor(b)
+    want = sf.reference.kumaraswamy_log_prob(*[x.double() for x in inputs])
+    assert sf.kumaraswamy_log_prob(*inputs).item() == pytest.approx(want.item(), rel=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_an_end_leaves_its_neighbours_log_prob_unchanged(dtype, device):
+    x, a, b = torch.rand(3, 2000, 2, dtype=dtype, device=device) * 0.98 + 0.01
+    results = []
+    for points in x, x * x.new_tensor([1, 0]):
+        inputs = [y.requires_grad_() for y in (points.clone(), a * 5, b * 5)]
+        log_prob = sf.kumaraswamy_log_prob(*inputs)[:, 0]
+        results.append([log_prob, *gradients(log_prob, *inputs)])
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 def test_the_slope_of_log_prob_at_an_end(ops, tensor):

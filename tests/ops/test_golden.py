@@ -71,7 +71,7 @@ def test_ten_term_kl(ops, name, dtype, device):
     check(d_b, rows.dkl10_db, rows.scale / rows.b, c)
 
 
-def test_sampling(ops, dtype, device):
+def test_sampling(ops, each_sampler, dtype, device):
     rows = table("sample.csv")
     a, b, u = leaves(dtype, device, rows.a, rows.b, rows.u)
     v = ops.kumaraswamy_rsample(a, b, u=u)

@@ -67,7 +67,9 @@ def test_dense_and_general_paths_agree(case, detour, device):
     assert_agree(case.evaluate(sf, [DETOURS[detour](first), *rest]), want)
 
 
-@pytest.mark.parametrize("shape", [(9000, 20), (3, 500, 40), (60, 300)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(9000, 20), (3, 500, 40), (60, 300), (2500, 4), (2, 1100, 7), (900, 3, 9)], ids=str
+)
 def test_long_and_wide_scans_across_rows(shape, device):
     x = (torch.rand(shape, device=device) / shape[-2]).requires_grad_()
     for scan in (lambda ops, x: ops.stick_breaking(x, -2), lambda ops, x: ops.cumprod(1 - x, -2)):
@@ -77,6 +79,15 @@ def test_long_and_wide_scans_across_rows(shape, device):
         error = shape[-2] ** 0.5 * 2**-21
         torch.testing.assert_close(got, want.float(), rtol=error, atol=0)
         torch.testing.assert_close(*gradients, rtol=error, atol=error)
+
+
+@pytest.mark.parametrize("step", [2, 3, 4, 5])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+def test_interleaved_parameters(step, dtype, device):
+    """As from `encoder(x).unbind(-1)`."""
+    *_, a, b = (torch.rand(3, 700, step, dtype=dtype, device=device) + 0.5).unbind(-1)
+    got = sf.kumaraswamy_log_prob(0.3, a, b)
+    assert torch.equal(got, sf.kumaraswamy_log_prob(0.3, a.contiguous(), b.contiguous()))
 
 
 def test_broadcasting_sums_gradients(case, device):
