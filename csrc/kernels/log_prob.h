@@ -29,11 +29,11 @@ struct LogProb : Pointwise {
   }
 
  private:
-  // On AVX2, the care for ends, invalid and subnormal numbers takes a third of the time.
+  // Within these bounds, each log is of a normal number and each slope is finite. On AVX2 the care
+  // for the rest takes a third of the time.
   static SBNP_INLINE bool is_ordinary(const In& in) {
-    return all_within(in.x, Limits<V>::kLeastNormal, 1) &
-           all_within(in.a, kLeastOrdinary, kGreatestOrdinary) &
-           all_within(in.b, kLeastOrdinary, kGreatestOrdinary);
+    return all_within(in.x, 0x1p-60, 1) & all_within(in.a, 0x1p-20, 0x1p20) &
+           all_within(in.b, 0x1p-20, 0x1p20);
   }
 
   static SBNP_INLINE In checked(const In& in) {
@@ -65,8 +65,10 @@ struct LogProb : Pointwise {
     V odds;
     const DensityPoint<V> at = locate<Ordinary>(x, a, odds);
     const V by_x = ((a - 1) - a * (b - 1) * odds) / x;  // x may be subnormal
-    return {chain(g, select(at.at_zero, select(a == 1, 1 - b, 0), by_x)),
-            chain(g, log_density_by_a(at, a, b)), chain(g, log_density_by_b(at, b))};
+    const In slopes{select(at.at_zero, select(a == 1, 1 - b, 0), by_x), log_density_by_a(at, a, b),
+                    log_density_by_b(at, b)};
+    if constexpr (Ordinary) return {g * slopes.x, g * slopes.a, g * slopes.b};
+    return {chain(g, slopes.x), chain(g, slopes.a), chain(g, slopes.b)};
   }
 };
 

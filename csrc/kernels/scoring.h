@@ -1,4 +1,4 @@
-// Log-densities at a rounded draw x, read from its exact logs. reference/draws.py defines them.
+// Log-densities at a rounded draw x, read from its exact logs. _math/draws.py defines them.
 #pragma once
 
 #include "kernels/log_prob.h"

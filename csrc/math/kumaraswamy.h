@@ -67,10 +67,7 @@ struct DensityPoint {
   V log1m_power_by_log_a;
 };
 
-// Parameters within these bounds have a normal product, and 1 - x^a is normal for every x < 1.
-constexpr double kLeastOrdinary = 0x1p-60, kGreatestOrdinary = 0x1p60;
-
-// `Ordinary` promises such parameters, and no end. It changes no result.
+// `Ordinary` promises that a b is a normal number, and that there is no end. It changes no result.
 template <bool Ordinary = false, class V>
 SBNP_INLINE V log_density(const DensityPoint<V>& at, V a, V b) {
   V log_ab = log<Ordinary>(a * b);
