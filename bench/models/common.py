@@ -30,7 +30,9 @@ VARIANTS = {
     "fixed": fixed_weights,
     "gaussian": NP,
     "modulated": partial(SBNP, networks="modulated"),
+    "modulated-gaussian": partial(NP, networks="modulated"),
     "attention": partial(SBNP, attention=True),
+    "attention-gaussian": partial(NP, attention=True),
 }
 
 
