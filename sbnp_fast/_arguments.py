@@ -106,6 +106,11 @@ def check_dim(dim: int, ndim: int) -> None:
         raise IndexError(f"dim must be in [{-rank}, {rank - 1}], got {dim}")
 
 
+def require_axis(name: str, x: Tensor) -> None:
+    if x.dim() == 0:
+        raise ValueError(f"{name} must have at least one dimension, got a 0-dimensional tensor")
+
+
 def series_terms(terms: int | None) -> int:
     """The number of terms as the operators take it: 0 for the converged value."""
     return 0 if terms is None else count("terms", terms)

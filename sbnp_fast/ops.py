@@ -20,13 +20,13 @@ from ._arguments import (
     sample_sizes,
     series_terms,
 )
+from ._math.sticks import end_stick
 from ._modes import is_traced
 from ._operators import definitions
 from ._operators.calls import call
 from ._operators.crossed_kl import crossed_kl, is_crossed
 from ._operators.operator import Operator
 from ._options import choice, flag
-from .reference.latent import end_stick
 
 
 def kumaraswamy_rsample(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .._arguments import LogPair, compute_dtype
-from .kumaraswamy import kumaraswamy_log_prob
+from .kumaraswamy import log_prob_of_pair, log_prob_of_value
 from .operands import least_weight
 
 
@@ -45,8 +45,8 @@ def reconcile(x: Tensor, log_x: Tensor, log1m_x: Tensor) -> LogPair:
 
 def log_prob_of_draw(x: Tensor, log_x: Tensor, log1m_x: Tensor, a: Tensor, b: Tensor) -> Tensor:
     at_end = (x == 0) | (x == 1)  # where the logs have no slope to pass on
-    inside = kumaraswamy_log_prob(reconcile(x, log_x, log1m_x), a, b)
-    return kumaraswamy_log_prob(x.where(at_end, 0.5), a, b).where(at_end, inside)
+    inside = log_prob_of_pair(*reconcile(x, log_x, log1m_x), a, b)
+    return log_prob_of_value(x.where(at_end, 0.5), a, b).where(at_end, inside)
 
 
 def beta_terms(logs: LogPair, a: Tensor, b: Tensor) -> Tensor:

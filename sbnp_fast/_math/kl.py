@@ -3,10 +3,8 @@
 import torch
 from torch import Tensor
 
-from .._arguments import Parameter, series_terms
-from .._options import flag
 from .kumaraswamy import log_fractions
-from .operands import positive, widen
+from .operands import positive
 from .special import harmonic, log_beta, log_moment
 
 
@@ -54,27 +52,3 @@ def divergence(
         + (1 / b - 1)
         + (beta - 1) * series
     )
-
-
-def kl_kumaraswamy_beta(
-    a: Parameter,
-    b: Parameter,
-    alpha: Parameter,
-    beta: Parameter,
-    *,
-    terms: int | None = None,
-    log_params: bool = False,
-) -> Tensor:
-    """KL(Kumaraswamy(a, b) ‖ Beta(alpha, beta))."""
-    flag("log_params", log_params)
-    dtype, (a, b, alpha, beta) = widen(a=a, b=b, alpha=alpha, beta=beta)
-    return divergence(a, b, alpha, beta, series_terms(terms), log_params, False).to(dtype)
-
-
-def kl_kumaraswamy(
-    a: Parameter, b: Parameter, a0: Parameter, b0: Parameter, *, log_params: bool = False
-) -> Tensor:
-    """KL(Kumaraswamy(a, b) ‖ Kumaraswamy(a0, b0))."""
-    flag("log_params", log_params)
-    dtype, (a, b, a0, b0) = widen(a=a, b=b, a0=a0, b0=b0)
-    return divergence(a, b, a0, b0, 0, log_params, True).to(dtype)

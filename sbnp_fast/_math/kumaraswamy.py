@@ -8,16 +8,11 @@ from torch import Tensor
 
 from .._arguments import (
     LogPair,
-    Parameter,
     check_noise_shape,
-    given_noise,
-    log_pair,
     noise_key,
-    sample_sizes,
 )
-from .._options import flag
 from .noise import uniform
-from .operands import positive, round_fraction, widen
+from .operands import positive, round_fraction
 from .special import log1mexp
 
 
@@ -30,63 +25,17 @@ def log_fractions(ell: Tensor, a: Tensor) -> LogPair:
     return log_v, torch.where(deep, log_gap, log1mexp(torch.where(deep, -1.0, log_v)))
 
 
-def draw(
-    a: Tensor,
-    b: Tensor,
-    shape: Sequence[int],
-    generator: torch.Generator | None,
-    u: Tensor | None = None,
-) -> LogPair:
-    """The logs of a draw of `shape`, from widened parameters and noise."""
+def log_noise(
+    shape: Sequence[int], like: Tensor, generator: torch.Generator | None, u: Tensor | None = None
+) -> Tensor:
+    """log u, for the caller's noise or else the kernels'."""
     if u is None:
-        u = uniform(noise_key(generator, a.device), shape, a.dtype)
+        u = uniform(noise_key(generator, like.device), shape, like.dtype)
     check_noise_shape(u, shape)
     u = u.expand(shape)
     # torch.rand can give 0; anything outside [0, 1] is left to become NaN.
     u = torch.where((u == 0) | (u == 1), round_fraction(u, u.dtype), u)
-    return log_fractions(torch.where(u < 1, u, math.nan).log() / b, a)
-
-
-def _rsample(
-    a: Parameter,
-    b: Parameter,
-    sample_shape: Sequence[int],
-    u: Parameter | None,
-    generator: torch.Generator | None,
-    log_params: bool,
-) -> tuple[torch.dtype, LogPair]:
-    flag("log_params", log_params)
-    dtype, (a, b, *noise) = widen(a=a, b=b, **given_noise(u, generator))
-    shape = sample_sizes(sample_shape) + torch.broadcast_shapes(a.shape, b.shape)
-    return dtype, draw(positive(a, log_params), positive(b, log_params), shape, generator, *noise)
-
-
-def kumaraswamy_rsample(
-    a: Parameter,
-    b: Parameter,
-    sample_shape: Sequence[int] = (),
-    *,
-    u: Parameter | None = None,
-    generator: torch.Generator | None = None,
-    log_params: bool = False,
-) -> Tensor:
-    """v = (1 - u^(1/b))^(1/a)."""
-    dtype, (log_v, _) = _rsample(a, b, sample_shape, u, generator, log_params)
-    return round_fraction(log_v.exp(), dtype)
-
-
-def kumaraswamy_rsample_log(
-    a: Parameter,
-    b: Parameter,
-    sample_shape: Sequence[int] = (),
-    *,
-    u: Parameter | None = None,
-    generator: torch.Generator | None = None,
-    log_params: bool = False,
-) -> LogPair:
-    """log v and log(1 - v)."""
-    dtype, (log_v, log1m_v) = _rsample(a, b, sample_shape, u, generator, log_params)
-    return log_v.to(dtype), log1m_v.to(dtype)
+    return torch.where(u < 1, u, math.nan).log()
 
 
 def _log_density(a: Tensor, b: Tensor, log_x: Tensor, log1m_power: Tensor) -> Tensor:
@@ -99,7 +48,8 @@ def _end_limit(at_zero: Tensor, at_one: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return torch.where(exponent == 0, 0.0, exponent * -math.inf)
 
 
-def _log_prob_of_value(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+def log_prob_of_value(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    a, b = positive(a), positive(b)
     at_zero, at_one = x == 0, x == 1
     log_x = torch.where(at_zero, 1.0, x).log()
     inside = log1mexp(torch.where(at_zero | at_one, -1.0, a * log_x))
@@ -108,7 +58,8 @@ def _log_prob_of_value(x: Tensor, a: Tensor, b: Tensor) -> Tensor:
     return _log_density(a, b, log_x, log1m_power) + _end_limit(at_zero, at_one, a, b)
 
 
-def _log_prob_of_pair(log_x: Tensor, log1m_x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+def log_prob_of_pair(log_x: Tensor, log1m_x: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    a, b, valid = positive(a), positive(b), (log_x <= 0) & (log1m_x <= 0)
     at_zero, at_one = log_x == -math.inf, log1m_x == -math.inf
     at_end = at_zero | at_one
     log1m_x = torch.where(at_end, -1.0, log1m_x)
@@ -119,14 +70,5 @@ def _log_prob_of_pair(log_x: Tensor, log1m_x: Tensor, a: Tensor, b: Tensor) -> T
     _, log1m_power = log_fractions(torch.where(upper, log1m_x, -1.0), 1 / a)
     log1m_power = torch.where(upper, log1m_power, log1mexp(torch.where(upper, -1.0, a * log_x)))
     log_x, log1m_power = torch.where(at_end, 0.0, log_x), torch.where(at_end, 0.0, log1m_power)
-    return _log_density(a, b, log_x, log1m_power) + _end_limit(at_zero, at_one, a, b)
-
-
-def kumaraswamy_log_prob(x: Parameter | LogPair, a: Parameter, b: Parameter) -> Tensor:
-    """log(a b x^(a-1) (1 - x^a)^(b-1))."""
-    if isinstance(x, tuple | list):
-        dtype, (log_x, log1m_x, a, b) = widen(**log_pair("x", x), a=a, b=b)
-        log_prob = _log_prob_of_pair(log_x, log1m_x, positive(a), positive(b))
-        return torch.where((log_x <= 0) & (log1m_x <= 0), log_prob, math.nan).to(dtype)
-    dtype, (x, a, b) = widen(x=x, a=a, b=b)
-    return _log_prob_of_value(x, positive(a), positive(b)).to(dtype)
+    log_prob = _log_density(a, b, log_x, log1m_power) + _end_limit(at_zero, at_one, a, b)
+    return torch.where(valid, log_prob, math.nan)

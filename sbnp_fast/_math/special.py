@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor
 
+HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
 # The asymptotic series reach float64's precision from _SHIFT on with these B_2, B_4, ...
 _SHIFT = 10
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from torch import Tensor
 
 from .._arguments import Parameter
+from .._math.operands import widen
 from .._modes import is_traced
 from .._torch_private import under_transform
-from ..reference.operands import widen
 from . import definitions
 from .calls import PLAIN_TENSORS, call
 

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from .._math import kl as by_quadrature
+from .._math.operands import positive
 from .._modes import is_traced
 from .._torch_private import set_forward_mode, under_functionalize
-from ..reference import kl as reference
-from ..reference.operands import positive
 from .kernels import KERNELS
 from .transforms import batch_first
 
@@ -33,11 +33,11 @@ def divergence(
     log_params: bool,
     kumaraswamy_prior: bool,
 ) -> Tensor:
-    """As `reference.kl.divergence`, which stands in where the kernels cannot be called."""
+    """As `_math.kl.divergence`, which stands in where the kernels cannot be called."""
     parameters = a, b, alpha, beta
     device = next((x.device for x in parameters if not x.is_cpu), a.device)
     if not _can_call_kernels(device):
-        return reference.divergence(*parameters, terms, log_params, kumaraswamy_prior)
+        return by_quadrature.divergence(*parameters, terms, log_params, kumaraswamy_prior)
     if kumaraswamy_prior:
         a, b, alpha, beta = (positive(x, log_params) for x in parameters)
         parameters, log_params = (a / alpha, b, alpha.new_ones(()), beta), False
@@ -118,7 +118,7 @@ class _Gradient(_Pointwise):
             return _SLOPES.run(_SLOPES.backward, *at, *options, dtype, *directions, 0b1111)
         with torch.enable_grad():
             at = tuple(x.detach().requires_grad_() for x in at)
-            kl = reference.divergence(*at, *options, False)  # type: ignore[call-arg, arg-type]
+            kl = by_quadrature.divergence(*at, *options, False)  # type: ignore[call-arg, arg-type]
             gradient = torch.autograd.grad(kl.sum(), at, create_graph=True)
             for first in range(0, len(directions), 4):
                 direction = directions[first : first + 4]

@@ -9,14 +9,13 @@ from torch import Tensor
 
 from .. import reference
 from .._arguments import LAST_MODES, compute_dtype
+from .._math import draws
+from .._math.noise import uniform
+from .._math.operands import positive, round_fraction, round_weight
+from .._math.special import log_beta
+from .._math.sticks import drawn_weights, only_shrinks, running_product
 from .._modes import is_traced
 from .._torch_private import under_transform
-from ..reference import draws
-from ..reference.kumaraswamy import draw
-from ..reference.noise import uniform
-from ..reference.operands import positive, round_fraction, round_weight
-from ..reference.special import log_beta
-from ..reference.sticks import log_weights, require_axis, running_product
 from . import curvature
 from .operator import Operator
 
@@ -117,6 +116,8 @@ def cumprod(x: Tensor, dim: int) -> Any:
     """The reference takes a step for each factor, which is too slow on long rows."""
     if x.dim() == 0 or x.numel() == 0 or not (x.is_cpu or x.is_cuda):
         return reference.cumprod(x, dim)
+    if only_shrinks(x):
+        return x.cumprod(dim)
     x = x.double()
     if not (is_traced() or under_transform()):
         products = x.cumprod(dim)
@@ -150,12 +151,8 @@ def latent(
     log: bool,
 ) -> Any:
     kl = curvature.divergence(a, b, alpha, beta, terms, log_params, kumaraswamy_prior)
-    require_axis("a, b, alpha or beta", kl)
-    u = _noise(u, samples, kl)
-    logs = log_weights(
-        *draw(positive(a, log_params), positive(b, log_params), (*samples, *kl.shape), None, u)
-    )
-    return logs if log else logs.exp(), kl.sum(-1)
+    weights = drawn_weights(a, b, samples, kl, log_params, log, None, _noise(u, samples, kl))
+    return weights, kl.sum(-1)
 
 
 def _to_simplex(logits: Tensor, log: bool, dtype: torch.dtype) -> Any:

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from .._arguments import compute_dtype
+from .._math.noise import uniform
 from .._torch_private import only_vmap_and_grad
-from ..reference.noise import uniform
 from .kernels import Kernels, as_result, as_tuple
 from .masking import without_masked
 from .specs import Shapes

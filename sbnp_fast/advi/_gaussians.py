@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ._trace import HALF_LOG_2PI
+from .._math.special import HALF_LOG_2PI
 
 START_SCALE = 1e-3
 

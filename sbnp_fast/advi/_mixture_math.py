@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from ._trace import HALF_LOG_2PI
+from .._math.special import HALF_LOG_2PI
 
 CPU_TILE = 2**15  # rows times components that stay in the L2 cache between passes
 GPU_TILE = 2**25

@@ -25,8 +25,8 @@ from torch.distributions.utils import tril_matrix_to_vec
 from torch.nn.functional import logsigmoid
 
 from .. import kumaraswamy_log_prob, logits_to_simplex, stick_breaking
+from .._math.sticks import log_sticks_left
 from ..distributions import GEM, StickBreakingTransform
-from ..reference.sticks import log_sticks_left
 from ._matrices import TriangleTransform
 
 LARGE_SIMPLEX = 32  # logits

@@ -1,6 +1,5 @@
 """One run of a model function: the `m` that it receives."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -8,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
+from .._math.special import HALF_LOG_2PI
 from ._data import Data, check_finite, model_input, needs_float64
 from ._support import Support
 
 Module = TypeVar("Module", bound=nn.Module)
 Draws = Mapping[str, Tensor] | Literal["start", "prior"]
-HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
 class Latent(NamedTuple):

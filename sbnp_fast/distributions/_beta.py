@@ -9,11 +9,11 @@ from torch.distributions import Gamma
 from torch.nn.functional import logsigmoid
 
 from .._arguments import LogPair, Parameter, compute_dtype, result_type, sample_sizes
+from .._math.draws import beta_terms
+from .._math.operands import round_fraction
 from .._modes import is_eager
 from .._operators import definitions
 from .._operators.calls import call
-from ..reference.draws import beta_terms
-from ..reference.operands import round_fraction
 from ._draws import FRACTIONS
 from ._formulas import as_double
 from ._fractions import FractionDistribution

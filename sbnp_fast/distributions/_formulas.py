@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from .._arguments import LogPair
-from ..reference.kumaraswamy import log_fractions
-from ..reference.operands import positive
-from ..reference.special import BERNOULLI, log1mexp, log_moment
+from .._math.kumaraswamy import log_fractions
+from .._math.operands import positive
+from .._math.special import BERNOULLI, log1mexp, log_moment
 
 # trigamma(x) ~ 1/x + 1/(2 x²) + Σ B_2j / x^(2j + 1), as (power, coefficient)
 _TRIGAMMA_SERIES = ((1, 1.0), (2, 0.5), *((2 * j + 3, c) for j, c in enumerate(BERNOULLI)))

@@ -9,9 +9,9 @@ from torch.compiler import is_compiling
 from torch.distributions import Distribution, TransformedDistribution
 
 from .._arguments import FLOATING, LogPair, Parameter, compute_dtype, log_pair, result_type
+from .._math.draws import reconcile
 from .._modes import is_eager
 from .._torch_private import all_true
-from ..reference.draws import reconcile
 from ._draws import FRACTIONS
 from ._parameters import NEGLIGIBLE_MASS, as_value, lost_logs
 from ._recall import recall

@@ -10,10 +10,10 @@ from torch.distributions.utils import lazy_property
 import sbnp_fast as sf
 
 from .._arguments import LogPair, Parameter, compute_dtype, result_type, sample_sizes
+from .._math.draws import reconcile
+from .._math.operands import round_fraction
 from .._operators import definitions
 from .._operators.calls import call
-from ..reference.draws import reconcile
-from ..reference.operands import round_fraction
 from . import _formulas
 from ._draws import FRACTIONS
 from ._fractions import FractionDistribution

@@ -8,9 +8,9 @@ from torch import Tensor
 import sbnp_fast as sf
 
 from .._arguments import compute_dtype
+from .._math.draws import least_differentiable
+from .._math.operands import least_weight
 from .._modes import is_eager
-from ..reference.draws import least_differentiable
-from ..reference.operands import least_weight
 
 
 def exact_logits(weights: Tensor, recalled: list[Tensor]) -> Tensor:

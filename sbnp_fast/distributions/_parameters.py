@@ -6,8 +6,8 @@ from torch.compiler import is_compiling
 from torch.distributions import Distribution
 
 from .._arguments import FLOATING, Parameter, compute_dtype, describe, is_number, number_tensor
+from .._math.operands import widen
 from .._modes import is_eager
-from ..reference.operands import widen
 
 # With no more than this beyond the last float, a value there is scored as it stands.
 NEGLIGIBLE_MASS = 1e-3

@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.jit import is_tracing
 
+from .._math.operands import least_weight
+from .._math.sticks import log_sticks_left
 from .._modes import is_eager
 from .._operators.kernels import library
 from .._torch_private import below_autograd, under_torch_func, unwrap_if_dead, view_base
-from ..reference.operands import least_weight
-from ..reference.sticks import log_sticks_left
 from ._draws import FRACTIONS, WEIGHTS, Record, has_derivative, logs_from
 
 _operators = torch.ops.sbnp_fast

@@ -15,13 +15,14 @@ from .._arguments import (
     compute_dtype,
     floating_tensor,
     log_pair,
+    require_axis,
     result_type,
 )
+from .._math.operands import least_weight
+from .._math.special import log1mexp
+from .._math.sticks import log_sticks_left, log_weights, sticks_left
 from .._options import count
 from .._torch_private import all_true
-from ..reference.operands import least_weight
-from ..reference.special import log1mexp
-from ..reference.sticks import log_sticks_left, log_weights, require_axis
 from . import _formulas
 from ._draws import WEIGHTS
 from ._logits import exact_logits
@@ -76,13 +77,13 @@ class StickWeights(Distribution):
 
     def _log_prob(self, log_v: Tensor, log1m_v: Tensor) -> Tensor:
         # Each later one of the first K weights is scaled by 1 - v.
-        log_det = (_sticks_left(log1m_v) - 1) * log1m_v
+        log_det = (sticks_left(log1m_v) - 1) * log1m_v
         return (sf.kumaraswamy_log_prob((log_v, log1m_v), *self._prior()) - log_det).sum(-1)
 
     def entropy(self) -> Tensor:
         # Fractions from Beta(1, K), ..., Beta(1, 1) make the weights uniform, of density K!.
         a, b = self._fractions()
-        left = _sticks_left(b)
+        left = sticks_left(b)
         entropy = -(sf.kl_kumaraswamy_beta(a, b, 1.0, left) + left.log()).sum(-1)
         return entropy.to(b.dtype)
 
@@ -144,10 +145,6 @@ def _check_simplex(value: Tensor) -> None:
             "value must be non-negative and sum to 1 on its last axis, got a least weight "
             f"of {value.min():.6g} and sums from {total.min():.9g} to {total.max():.9g}"
         )
-
-
-def _sticks_left(like: Tensor) -> Tensor:
-    return torch.arange(like.shape[-1], 0, -1, dtype=compute_dtype(like.dtype), device=like.device)
 
 
 class KumaraswamyStickBreaking(StickWeights):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from .._arrays import Data, by_name
+from .._math.special import HALF_LOG_2PI
 from .._options import count, flag, positive
 from .._random import seeded
 from . import _files, _upgrade
@@ -17,7 +18,7 @@ from ._chunks import joined
 from ._counts import Census, Counts
 from ._draws import Draws, Reader, Readings, Units
 from ._points import Batch, as_batch, as_points, can_read, is_batched, output_dtype, require_finite
-from ._predictive import HALF_LOG_2PI, Predictive
+from ._predictive import Predictive
 from ._summary import Summary
 from ._tasks import MAX_POINTS, Source, Tasks, as_source
 

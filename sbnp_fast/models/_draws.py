@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from .._math.special import HALF_LOG_2PI
 from ._chunks import by_points, group_sizes
 from ._counts import Counts
-from ._predictive import HALF_LOG_2PI, gaussian_misfit
+from ._predictive import gaussian_misfit
 from ._region import Region
 from ._regression import Design, Posterior, Regression
 

@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from .._arrays import Columns, Data, as_floats, by_name
-
-HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+from .._math.special import HALF_LOG_2PI
 
 
 def gaussian_misfit(value: Tensor, loc: Tensor, scale: Tensor) -> Tensor:

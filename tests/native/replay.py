@@ -16,6 +16,7 @@ from op_cases import (
 )
 
 import sbnp_fast as sf
+from sbnp_fast._math.noise import uniform
 
 library = Path(sys.argv[1])
 torch.ops.load_library(library)
@@ -107,7 +108,7 @@ def cpu_tiles():
 def noise():
     for dtype in torch.float32, torch.float64:
         a, key = torch.ones(19, 77, dtype=dtype), torch.tensor(-(2**62) + 12345)
-        u = sf.reference.noise.uniform(key, a.shape, dtype)
+        u = uniform(key, a.shape, dtype)
         # The latent's tiles start in the middle of a run of noise.
         for name, inputs, options in [
             ("kumaraswamy_rsample_log", (a, a), ([], False)),

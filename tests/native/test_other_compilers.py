@@ -10,6 +10,7 @@ import torch
 from op_cases import CASES, assert_agree, some_cotangent
 
 import sbnp_fast as sf
+from sbnp_fast._math import noise
 
 pytestmark = pytest.mark.slow
 
@@ -52,6 +53,6 @@ def test_values_gradients_and_noise(program, dtype):
         gradients = run(program, KERNELS[case.name], True, saved + cotangents)
         assert_agree(outputs + gradients, case.evaluate(sf, inputs))
     ones = torch.ones(3, 100, dtype=dtype)
-    u = sf.reference.noise.uniform(torch.tensor(-77), ones.shape, dtype)
+    u = noise.uniform(torch.tensor(-77), ones.shape, dtype)
     keyed = run(program, "SampleLog", False, [ones, ones, ones], -77)
     assert torch.equal(keyed[0], run(program, "SampleLog", False, [ones, ones, u])[0])

@@ -5,6 +5,7 @@ import torch
 from op_cases import KL_PARTS, KernelCalls, assert_agree, some_cotangent
 
 import sbnp_fast as sf
+from sbnp_fast._math import special
 
 
 def crossed(posteriors=(8, 1), priors=(4100,), dtype=torch.float64, decades=1):
@@ -50,7 +51,6 @@ def test_float32_is_within_the_stated_bound():
     a, b, alpha, beta = crossed((300, 1), (300,), torch.float32, decades=4)
     got = sf.kl_kumaraswamy_beta(a, b, alpha, beta)
     a, b, alpha, beta = (x.double() for x in (a, b, alpha, beta))
-    special = sf.reference.special
     terms = (
         (alpha / a - 1) * special.harmonic(b),
         a.log(),

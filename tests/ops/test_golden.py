@@ -9,6 +9,7 @@ import torch
 from scipy.special import digamma
 
 import sbnp_fast as sf
+from sbnp_fast._math import special
 
 pytestmark = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 
@@ -98,7 +99,7 @@ def test_density(ops, dtype, device):
     d_x, d_a, d_b = gradients(log_prob, inputs)
     x, a, b, log_x = rows.x, rows.a, rows.b, np.log(rows.x)
     stretch = 1 - a * log_x
-    tail = -sf.reference.special.log1mexp(torch.tensor(a * log_x)).numpy()
+    tail = -special.log1mexp(torch.tensor(a * log_x)).numpy()
     w = abs(b - 1) * np.exp(a * log_x + tail) * stretch
     terms = abs(np.log(a)) + abs(np.log(b)) + abs((a - 1) * log_x) + stretch * abs(b - 1) * tail
     check(log_prob, rows.log_prob, terms)

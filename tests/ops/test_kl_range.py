@@ -7,6 +7,7 @@ import torch
 from op_cases import assert_agree
 
 import sbnp_fast as sf
+from sbnp_fast._math import kumaraswamy, special
 
 A = [1e-12, 9e-7, 0.02, 0.6, 1.7, 4.0, 30.0, 1e4, 3e8, 1e15]
 B = [1e-12, 9e-7, 0.01, 0.08, 1.0, 1e4, 2.7e8, 1e12, 1e30]
@@ -18,7 +19,7 @@ def beyond():
     pairs = [p for p in itertools.product(A, B) if min(p) < 2**-20 or max(p) > 2**28]
     a, b = (x.requires_grad_() for x in torch.tensor(pairs).double().T)  # exact in float32
     w = (torch.arange(-70 * 128, 6 * 128).double() / 128).exp()
-    log1m_v = sf.reference.kumaraswamy.log_fractions(-w / b[:, None], a[:, None])[1]
+    log1m_v = kumaraswamy.log_fractions(-w / b[:, None], a[:, None])[1]
     series = -(log1m_v * w * (-w).exp()).sum(-1) / 128
     by_a, by_b = torch.autograd.grad(series.sum(), (a, b))
     return a.detach(), b.detach(), torch.stack([series, a * by_a, b * by_b]).detach()
@@ -28,7 +29,7 @@ def beyond():
 def test_the_series_on_every_side_of_the_table(beyond, dtype, device):
     a, b, (s, s_by_log_a, s_by_log_b) = beyond
     # A prior for which the series counts as much as the other terms, where the dtype has one.
-    others = (1 / a + 1) * sf.reference.special.harmonic(b) + 1 / b + a.log().abs() + b.log().abs()
+    others = (1 / a + 1) * special.harmonic(b) + 1 / b + a.log().abs() + b.log().abs()
     beta = (others / s).clamp(2, 1e15).float().double()
     leaves = [x.clone().requires_grad_() for x in (a, b)]
     without = sf.reference.kl_kumaraswamy_beta(*leaves, 1.0, 1.0, terms=1)
@@ -57,7 +58,7 @@ def test_second_derivatives_over_the_whole_range(dtype, tolerance, options, devi
     a, b = 10 ** torch.empty(2, 400).uniform_(-8, 10).double()
     alpha, beta = 10 ** torch.empty(2, 400).uniform_(-1, 2).double()
     alpha[::2] = 1
-    terms = (alpha / a + 1) * sf.reference.special.harmonic(b) + beta * (1 / b + 30)
+    terms = (alpha / a + 1) * special.harmonic(b) + beta * (1 / b + 30)
     units = [a, b, alpha, beta]
     parameters = list(units)
     if options.get("log_params"):

@@ -5,7 +5,7 @@ import torch
 from scipy import stats
 
 import sbnp_fast as sf
-from sbnp_fast.reference.noise import philox, uniform
+from sbnp_fast._math.noise import philox, uniform
 
 DTYPES = [torch.float32, torch.float64]
 

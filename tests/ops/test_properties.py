@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from op_cases import assert_agree
 
 import sbnp_fast as sf
-from sbnp_fast.reference.special import harmonic
+from sbnp_fast._math import special
+from sbnp_fast._math.special import harmonic
 
 quick = settings(
     max_examples=60,
@@ -45,7 +46,7 @@ def test_the_kl_is_the_references_and_not_negative(rows, dtype, device):
     a, b, alpha, beta = leaves(rows, dtype, device)
     kl = sf.kl_kumaraswamy_beta(a, b, alpha, beta)
     want = sf.reference.kl_kumaraswamy_beta(*(x.double() for x in (a, b, alpha, beta)))
-    log_beta = sf.reference.special.log_beta(alpha.double(), beta.double()).abs()
+    log_beta = special.log_beta(alpha.double(), beta.double()).abs()
     terms = want.abs() + (alpha / a + 1) * harmonic(b) + 1 / b + log_beta + 40
     rounding = 64 * torch.finfo(dtype).eps * terms
     assert (kl >= -rounding).all()
