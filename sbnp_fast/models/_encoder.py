@@ -52,13 +52,16 @@ class Encoder(nn.Module):
         zeros = self.spreads.new_zeros
         return Belief(zeros(1, latent.offsets), zeros(1, 3), zeros(1, 3), zeros(1) - torch.inf)
 
-    def forward(self, latent: Shares, regression: Regression, least_log_tau: Tensor) -> Belief:
+    def forward(
+        self, latent: Shares, regression: Regression, least_log_tau: Tensor, training: bool = False
+    ) -> Belief:
+        """In `training`, the gradient treats what each round sees as data."""
         belief = self.prior(latent)._replace(least_log_tau=least_log_tau)
         has_data, half_variances = (regression.values > 0)[:, None], self._spreads().square() / 2
         # Zero in value: what the data say of a scalar stays put when its prior's centre moves.
-        aim = self._centres(latent).detach() - self._centres(latent)
+        aim = self._centres(latent).detach() - self._centres(latent) if training else 0.0
         for _ in range(ROUNDS):
-            with torch.no_grad():
+            with torch.set_grad_enabled(torch.is_grad_enabled() and not training):
                 seen, steps, freedoms = self._look(latent, regression, belief)
             offsets, shifts, widths = self.network(seen).split([latent.offsets, 3, 3], -1)
             evidence = freedoms * half_variances  # the data's precision over the prior's
@@ -122,8 +125,9 @@ class Encoder(nn.Module):
         found = [power.sum(-1), misfit, (rising * power + falling * known).sum(-1)]
         expected = [freedom, noise_freedom, (rising * known + falling * power).sum(-1)]
         steps = torch.stack(found, -1).log1p() - torch.stack(expected, -1).log1p()
-        steps[:, 1] = steps[:, 1].maximum(belief.least_log_tau - log_tau)
-        steps[:, 2] /= 2
+        of_scale, of_tau, of_concentration = steps.unbind(-1)
+        of_tau = of_tau.maximum(belief.least_log_tau - log_tau)
+        steps = torch.stack([of_scale, of_tau, of_concentration / 2], -1)
 
         freedoms = torch.stack([freedom, noise_freedom, (tilt * known).square().sum(-1)], -1)
         freedoms = freedoms * self.varies

@@ -61,7 +61,7 @@ class Spectral(NamedTuple):
         design = Design(columns, mean, self._log_noise(log_noise))
         regression = Regression.of(design, batch.y, batch.observed)
         least_log_tau = self._least_log_tau(design, batch.observed)
-        return regression, self.networks.encoder(self.latent, regression, least_log_tau)
+        return regression, self.networks.encoder(self.latent, regression, least_log_tau, True)
 
     def infer(self, context: Batch) -> tuple[Regression, Belief, Tensor]:
         """Under the mean basis: the context's regression, the belief, and the basis's weights."""
@@ -170,9 +170,8 @@ class Spectral(NamedTuple):
         )
         belief = self.networks.encoder(self.latent, regression, least_log_tau)
         for _ in range(ROUNDS):
-            with torch.no_grad():
-                solution = regression.solve(*self.networks.encoder.typical(self.latent, belief)[:2])
-                extra = extra_noise(solution).to(belief.shifts)
+            solution = regression.solve(*self.networks.encoder.typical(self.latent, belief)[:2])
+            extra = extra_noise(solution).to(belief.shifts)
             if self.units.noise_is_known or not extra.any():
                 break
             belief = belief._replace(shifts=belief.shifts + pad(extra[:, None], (1, 1)))

@@ -1,5 +1,6 @@
 """What the default networks promise. A few short fits serve all of it."""
 
+import copy
 import math
 import subprocess
 import sys
@@ -48,6 +49,30 @@ def first_only(y):
 def covered(draws, truth):
     low, high = draws.quantile(torch.tensor([0.05, 0.95]), dim=0)
     return ((low < truth) & (truth < high)).float().mean()
+
+
+@pytest.mark.parametrize(("level", "noise"), [(0, 0.1), (10, 0.1), (0, 3)])
+def test_gradients_in_the_context_are_those_of_the_prediction(model, level, noise):
+    wide, x = copy.deepcopy(model).double(), 6 * torch.rand(1, 8, 1, dtype=torch.float64)
+
+    def moments(x, y):
+        torch.manual_seed(0)
+        predictive = wide(x, first_only(y), torch.tensor([1.0, 3.0]), draws=2)
+        return predictive.mean, predictive.stddev
+
+    with torch.enable_grad():
+        y = (level + noisy(waves(1, x), noise)).requires_grad_()
+        assert torch.autograd.gradcheck(moments, (x.requires_grad_(), y), fast_mode=True)
+
+
+def test_gradients_stay_finite_beside_an_empty_context(model):
+    x, y = 6 * torch.rand(2, 8, 1), torch.randn(2, 8, 2)
+    with torch.enable_grad():
+        mask = torch.tensor([[True], [False]]).expand(2, 8)
+        predictive = model(x, y.requires_grad_(), x, context_mask=mask, draws=2)
+        loss = predictive.log_prob(y.detach()).sum()
+        gradients = torch.autograd.grad(loss, [y, *model.parameters()], materialize_grads=True)
+    assert all(gradient.isfinite().all() for gradient in gradients)
 
 
 def test_one_output_tells_of_the_other(model):
