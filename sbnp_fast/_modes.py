@@ -1,5 +1,6 @@
 """How torch is running the current call."""
 
+import torch
 from torch.compiler import is_compiling
 
 from ._torch_private import is_jit_tracing, under_torch_func
@@ -13,3 +14,8 @@ def is_traced() -> bool:
 def is_eager() -> bool:
     """Whether Python may branch on a tensor's values."""
     return not (is_compiling() or is_jit_tracing() or under_torch_func())
+
+
+def can_read(x: torch.Tensor) -> bool:
+    """Values cannot be looked at while a graph is being recorded."""
+    return not (is_compiling() or (x.is_cuda and torch.cuda.is_current_stream_capturing()))

@@ -4,6 +4,7 @@
 `Distribution` and `Transform` are not here: they are how torch has subclasses written.
 """
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -53,6 +54,12 @@ def direct_call(operator: Any) -> Callable[..., Any]:
 def tracing_gradients(compiled: Callable[..., Any]) -> Callable[..., Any]:
     """Keeps `autograd.grad` inside a compiled function's graph. The switch has no public name."""
     return torch._dynamo.config.patch(trace_autograd_ops=True)(compiled)
+
+
+def compile_has_run() -> bool:
+    """It turns default validation off, which nothing public tells from a user's own choice."""
+    frames = sys.modules.get("torch._dynamo.eval_frame")
+    return frames is not None and frames.TorchPatcher.patch.cache_info().currsize > 0
 
 
 def under_transform() -> bool:

@@ -17,6 +17,7 @@ from .._operators.calls import call
 from ._draws import FRACTIONS
 from ._formulas import as_double
 from ._fractions import FractionDistribution
+from ._parameters import validating_like
 from ._recall import remember
 
 # Torch's float64 gamma sampler gives out not far below this. Here the density is a pure power.
@@ -53,7 +54,8 @@ class Beta(FractionDistribution, torch.distributions.Beta):
         super().__init__(concentration1, concentration0, False if is_compiling() else validate_args)
 
     def expand(self, batch_shape: Sequence[int], _instance: "Beta | None" = None) -> "Beta":
-        return super().expand(batch_shape, self._get_checked_instance(Beta, _instance))
+        new = super().expand(batch_shape, self._get_checked_instance(Beta, _instance))
+        return validating_like(new, self)
 
     def rsample_with_logs(self, sample_shape: Sequence[int] = ()) -> tuple[Tensor, LogPair]:
         a, b = self.concentration1, self.concentration0

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 from torch.distributions import Distribution, TransformedDistribution
 
 from .._arguments import FLOATING, LogPair, Parameter, compute_dtype, log_pair, result_type
@@ -13,7 +12,7 @@ from .._math.draws import reconcile
 from .._modes import is_eager
 from .._torch_private import all_true
 from ._draws import FRACTIONS
-from ._parameters import NEGLIGIBLE_MASS, as_value, lost_logs
+from ._parameters import NEGLIGIBLE_MASS, as_value, lost_logs, refuses_copies
 from ._recall import recall
 
 
@@ -53,7 +52,7 @@ class FractionDistribution(Distribution):
         value = as_value(value, a)
         logs = recall(value, FRACTIONS)
         if not logs:
-            if self._validate_args and not is_compiling():
+            if refuses_copies(self, value):
                 self._validate(value)
             return self._log_prob(value)
         # The kernel takes the value to have been rounded to the dtype that it works in.
@@ -68,16 +67,19 @@ class FractionDistribution(Distribution):
         return x.to(device, dtype)
 
     def _validate(self, value: Tensor) -> None:
-        if value.dtype not in FLOATING:
+        if value.dtype in FLOATING and value.numel() and is_eager():
+            least, greatest = value.detach().aminmax()  # one quick pass clears most values
+            info = torch.finfo(value.dtype)
+            if least.item() > info.tiny and greatest.item() < 1 - info.eps / 2:
+                return
+        if self._validate_args:
             self._validate_sample(value)
-            return
+        if value.dtype in FLOATING:
+            self._refuse_rounded(value)
+
+    def _refuse_rounded(self, value: Tensor) -> None:
         info = torch.finfo(value.dtype)
         first, last = info.tiny * info.eps, 1 - info.eps / 2
-        if is_eager() and value.numel():  # one quick pass clears most values
-            least, greatest = value.detach().aminmax()
-            if least.item() > info.tiny and greatest.item() < last:
-                return
-        self._validate_sample(value)
         # Where subnormal numbers are flushed, the least normal one is the first.
         low, high = ((value == first) | (value == info.tiny)) & (value > 0), value == last
         if not all_true(~(low | high)):

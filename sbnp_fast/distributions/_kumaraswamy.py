@@ -17,7 +17,7 @@ from .._operators.calls import call
 from . import _formulas
 from ._draws import FRACTIONS
 from ._fractions import FractionDistribution
-from ._parameters import as_value, broadcast_parameters, initialize
+from ._parameters import as_value, broadcast_parameters, initialize, validating_like
 from ._recall import recall, remember
 
 
@@ -44,8 +44,7 @@ class Kumaraswamy(FractionDistribution, torch.distributions.Kumaraswamy):
         new = self._get_checked_instance(Kumaraswamy, _instance)
         a, b = self.concentration1.expand(batch_shape), self.concentration0.expand(batch_shape)
         Kumaraswamy.__init__(new, a, b, validate_args=False)
-        new._validate_args = self._validate_args
-        return new
+        return validating_like(new, self)
 
     # torch builds these two in its constructor, at several times the cost of a draw.
     @lazy_property

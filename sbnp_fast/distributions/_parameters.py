@@ -1,5 +1,7 @@
 """Turning what a caller passes into a distribution's tensors, and checking it."""
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
@@ -7,7 +9,10 @@ from torch.distributions import Distribution
 
 from .._arguments import FLOATING, Parameter, compute_dtype, describe, is_number, number_tensor
 from .._math.operands import widen
-from .._modes import is_eager
+from .._modes import can_read, is_eager
+from .._torch_private import compile_has_run
+
+Expanded = TypeVar("Expanded", bound=Distribution)
 
 # With no more than this beyond the last float, a value there is scored as it stands.
 NEGLIGIBLE_MASS = 1e-3
@@ -50,6 +55,22 @@ def initialize(
     distribution._batch_shape, distribution._event_shape = batch_shape, event_shape
     if validate_args is not None:
         distribution._validate_args = validate_args
+
+
+def validating_like(new: Expanded, old: Distribution) -> Expanded:
+    """For `expand`. Torch's would turn the default into a choice."""
+    del new._validate_args
+    if "_validate_args" in vars(old):
+        new._validate_args = old._validate_args
+    return new
+
+
+def refuses_copies(distribution: Distribution, value: Tensor) -> bool:
+    """Under validation, and also where it may be torch.compile that turned the default off."""
+    if distribution._validate_args:
+        return not is_compiling()
+    by_default = is_eager() and "_validate_args" not in vars(distribution)
+    return by_default and compile_has_run() and can_read(value)
 
 
 def lost_logs(symptom: str) -> ValueError:

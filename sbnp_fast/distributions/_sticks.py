@@ -26,7 +26,14 @@ from .._torch_private import all_true
 from . import _formulas
 from ._draws import WEIGHTS
 from ._logits import exact_logits
-from ._parameters import NEGLIGIBLE_MASS, broadcast_parameters, initialize, lost_logs
+from ._parameters import (
+    NEGLIGIBLE_MASS,
+    broadcast_parameters,
+    initialize,
+    lost_logs,
+    refuses_copies,
+    validating_like,
+)
 from ._recall import recall, remember
 
 
@@ -68,8 +75,8 @@ class StickWeights(Distribution):
         recalled = recall(value, WEIGHTS)
         if self._validate_args and not torch.compiler.is_compiling():
             _check_simplex(value)
-            if not recalled:
-                self._refuse_underflow(value.detach())
+        if not recalled and refuses_copies(self, value):
+            self._refuse_underflow(value.detach())
         logits = exact_logits(value, recalled)
         log_odds = logits - log_sticks_left(logits)
         log_prob = self._log_prob(logsigmoid(log_odds), logsigmoid(-log_odds))
@@ -164,8 +171,7 @@ class KumaraswamyStickBreaking(StickWeights):
         new = self._get_checked_instance(KumaraswamyStickBreaking, _instance)
         a, b = self.a.expand(*batch_shape, -1), self.b.expand(*batch_shape, -1)
         KumaraswamyStickBreaking.__init__(new, a, b, validate_args=False)
-        new._validate_args = self._validate_args
-        return new
+        return validating_like(new, self)
 
     def _fractions(self) -> tuple[Tensor, Tensor]:
         return self.a, self.b
@@ -190,8 +196,7 @@ class GEM(StickWeights):
     def expand(self, batch_shape: Sequence[int], _instance: "GEM | None" = None) -> "GEM":
         new = self._get_checked_instance(GEM, _instance)
         GEM.__init__(new, self.concentration.expand(batch_shape), self.sticks, validate_args=False)
-        new._validate_args = self._validate_args
-        return new
+        return validating_like(new, self)
 
     def _fractions(self) -> tuple[Tensor, Tensor]:
         b = self.concentration[..., None].expand(*self.batch_shape, self.sticks)

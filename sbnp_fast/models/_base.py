@@ -11,13 +11,14 @@ from torch.distributions import Distribution
 
 from .._arrays import Data, by_name
 from .._math.special import HALF_LOG_2PI
+from .._modes import can_read
 from .._options import count, flag, positive
 from .._random import seeded
 from . import _files, _upgrade
 from ._chunks import joined
 from ._counts import Census, Counts
 from ._draws import Draws, Reader, Readings, Units
-from ._points import Batch, as_batch, as_points, can_read, is_batched, output_dtype, require_finite
+from ._points import Batch, as_batch, as_points, is_batched, output_dtype, require_finite
 from ._predictive import Predictive
 from ._summary import Summary
 from ._tasks import MAX_POINTS, Source, Tasks, as_source

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import Columns, Data, as_floats, by_name, is_floating
+from .._modes import can_read
 
 
 class Axis(NamedTuple):
@@ -120,9 +121,3 @@ def require_finite(name: str, points: Tensor) -> None:
         f"{name} must be finite, got {points[tuple(index)].item()} "
         f"at {place}point {point}, column {column}"
     )
-
-
-def can_read(tensor: Tensor) -> bool:
-    """Values cannot be looked at while a graph is being recorded."""
-    capturing = tensor.is_cuda and torch.cuda.is_current_stream_capturing()
-    return not (torch.compiler.is_compiling() or capturing)

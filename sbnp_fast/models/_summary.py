@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
+from .._modes import can_read
 from ._counts import Counts
-from ._points import Axis, Batch, can_read
+from ._points import Axis, Batch
 from ._reading import Axes
 from ._region import Region
 from ._scaling import Scaling

@@ -235,6 +235,18 @@ def test_a_rounded_copy_is_refused_and_its_logs_serve(family, copied, a, b, dtyp
     assert not family(*parameters, validate_args=False).log_prob(copied(x)).isnan().any()
 
 
+def test_a_copy_is_refused_after_compile_has_turned_validation_off(family, monkeypatch):
+    torch.compile(torch.sin, backend="eager")(torch.ones(()))
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", False)
+    parameters = torch.full((6,), 0.5), torch.tensor(0.002)
+    q, unchecked = family(*parameters), family(*parameters, validate_args=False)
+    copy = q.sample((40,)).clone()
+    for each in q, q.expand((40, *q.batch_shape)):
+        with pytest.raises(ValueError, match="biased"):
+            each.log_prob(copy)
+    assert not unchecked.expand((40, *q.batch_shape)).log_prob(copy).isnan().any()
+
+
 def test_a_copy_is_refused_under_vmap():
     q = Kumaraswamy(0.5, 0.1, validate_args=True)
     v = q.sample((100,))
