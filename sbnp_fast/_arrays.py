@@ -84,6 +84,8 @@ def by_name(name: str, data: Data, columns: Columns) -> Data:
 
 
 def _as_array(data: Data) -> np.ndarray:
+    if getattr(data, "nlevels", 1) > 1:  # a pandas MultiIndex
+        data = data.to_frame()
     if is_frame(data):  # column by column, since each has its own dtype
         columns = [_as_array(column) for _, column in data.items()]
         mixed = len({column.dtype == bool for column in columns}) > 1  # as in a design matrix

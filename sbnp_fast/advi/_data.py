@@ -1,7 +1,7 @@
 """A model's data arguments, whole or in minibatches."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -65,9 +65,13 @@ class Data:
         positional = len(items) - self.keywords
         model(m, *(x for _, x in items[:positional]), **dict(items[positional:]))
 
-    def to(self, dtype: torch.dtype, device: torch.device) -> "Data":
-        """Integers stay integers, since they may be indices."""
-        return self._apply(lambda x: x.to(device, dtype if x.is_floating_point() else None))
+    def to(self, dtype: torch.dtype, device: torch.device, floating: Container[str] = ()) -> "Data":
+        """Integers stay integers, since they may be indices, unless they are named `floating`."""
+
+        def place(name: str, x: Tensor) -> Tensor:
+            return x.to(device, dtype if x.is_floating_point() or name in floating else None)
+
+        return self._apply(place)
 
     def count_rows(self) -> int:
         """The length of the first axis, which all arguments must share."""
@@ -80,10 +84,10 @@ class Data:
         return lengths.pop()
 
     def take(self, rows: Tensor) -> "Data":
-        return self._apply(lambda x: take_rows(x, rows.to(x.device)))
+        return self._apply(lambda _, x: take_rows(x, rows.to(x.device)))
 
-    def _apply(self, function: Callable[[Tensor], Tensor]) -> "Data":
-        changed = {name: function(x) for name, x in self.tensors.items()}
+    def _apply(self, function: Callable[[str, Tensor], Tensor]) -> "Data":
+        changed = {name: function(name, x) for name, x in self.tensors.items()}
         return Data(self.arguments | changed, self.keywords, self.columns)
 
 
@@ -104,12 +108,16 @@ class Minibatches(Sequence[Data]):
 
 def model_input(name: str, data: Any) -> Tensor:
     """`data` as a constant tensor, whose integers can serve as indices."""
-    if np.ma.is_masked(data):
-        raise ValueError(f"{name} has masked values; drop or fill them")
+    refuse_masked(name, data)
     tensor = as_tensor(name, data).detach()
     if tensor.dtype == torch.uint64:
         raise ValueError(f"{name} has integers beyond int64; convert them to floats")
     return tensor
+
+
+def refuse_masked(name: str, data: Any) -> None:
+    if np.ma.is_masked(data):
+        raise ValueError(f"{name} has masked values; drop or fill them")
 
 
 def check_finite(name: str, tensor: Tensor) -> None:

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
-from ._data import model_input
+from ._data import model_input, refuse_masked
 from ._posterior import Posterior
 
 
@@ -17,7 +17,7 @@ class Estimator(BaseEstimator):
     device: Any
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if columns := state.pop("_columns", None):  # from commit 5714546
+        if columns := state.pop("_columns", None):  # from 0.1.0
             state["feature_names_in_"] = np.array(columns, dtype=object)
         super().__setstate__(state)
 
@@ -31,8 +31,7 @@ class Estimator(BaseEstimator):
         """`X` as a finite array or CSR matrix, with the columns of the fit."""
         if not fitting:
             check_is_fitted(self, "elbo_")
-        if np.ma.is_masked(X):
-            raise ValueError("X has masked values; drop or fill them")
+        refuse_masked("X", X)
         if isinstance(X, Tensor):
             X = model_input("X", X).cpu().double()
             if X.is_sparse:

@@ -84,8 +84,9 @@ def fit(
             _options.count(name, value)
     if family is not None:
         _options.choice("family", family, FAMILIES)
-    if not (0 < lr < math.inf and 0 < module_lr < math.inf and tol >= 0):
-        raise ValueError(f"need lr > 0, module_lr > 0 and tol >= 0, got {lr}, {module_lr}, {tol}")
+    lr, module_lr = _options.positive("lr", lr), _options.positive("module_lr", module_lr)
+    if not tol >= 0:
+        raise ValueError(f"tol must be at least 0, got {tol!r}")
     given, device = _read(model, data, named_data, device)
     count = 1 if batch_size is None else math.ceil(given.count_rows() / batch_size)
 

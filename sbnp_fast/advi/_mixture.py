@@ -109,7 +109,7 @@ class GaussianMixture(DensityMixin, Estimator):
         self.progress = progress
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "covariance_type" not in state:  # from commit 5714546
+        if "covariance_type" not in state:  # from 0.1.0
             state |= {"covariance_type": "diag", "weight_prior": "dirichlet"}
             if "weights_" in state:
                 zeros = torch.zeros_like(state["_posterior"].loc["means"])

@@ -32,6 +32,8 @@ class Posterior:
         converged: Whether the fit stopped because it met `tol`.
     """
 
+    _floating: frozenset[str] = frozenset()  # the data arguments that were, in the fit
+
     def __init__(
         self,
         program: Program,
@@ -46,6 +48,7 @@ class Posterior:
         self._program, self._gaussian = program, gaussian
         self._data, self._batch_count = data, batch_count
         self._columns = example.columns
+        self._floating = frozenset(n for n, x in example.tensors.items() if x.is_floating_point())
         self._example = example if program.has_moving_support else Data()
         self.loc = program.split(gaussian.loc.to(program.dtype))
         self.scale = program.split(gaussian.scale.to(program.dtype))
@@ -53,7 +56,7 @@ class Posterior:
         self.converged, self._verdict = converged, verdict
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_gaussian" not in state:  # from commit 5714546
+        if "_gaussian" not in state:  # from 0.1.0
             state["_gaussian"] = LowRank.independent(state.pop("_loc"), state.pop("_scale"))
             state["_example"] = Data({str(i): x for i, x in enumerate(state["_example"])})
             state["_data"] = state["_verdict"] = None
@@ -185,7 +188,7 @@ class Posterior:
         program = self._program
         if args or kwargs:
             data = Data.read(program.model, args, kwargs, partial, self._columns)
-            return data.to(program.dtype, program.device)
+            return data.to(program.dtype, program.device, self._floating)
         if self._data is None:
             raise ValueError("this posterior does not hold its data, so pass them")
         return self._data

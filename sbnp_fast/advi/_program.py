@@ -16,7 +16,7 @@ from ._trace import Draws, Trace
 class Model:
     """Runs a model function in a dtype and on a device."""
 
-    # These values are for a model pickled by commit 5714546, and give the draws that it gave then.
+    # These values are for a model pickled by 0.1.0, and give the draws that it gave then.
     follows_transforms = False
     vmap_modes: tuple[str, ...] = ()
 

@@ -25,6 +25,11 @@ class Score(NamedTuple):
     coverage: float  # of the central 90% intervals
     rmse: float  # of the predictive mean
 
+    @classmethod
+    def of(cls, totals: Tensor) -> "Score":
+        log_likelihood, coverage, square = (totals[1:] / totals[0]).tolist()
+        return cls(log_likelihood, coverage, math.sqrt(square))
+
 
 class Predictive(Distribution):
     """At each point, an equal mixture of Gaussians: one for each draw of the latent.
@@ -70,7 +75,10 @@ class Predictive(Distribution):
         return torch.normal(loc, scale)
 
     def log_prob(self, value: Data) -> Tensor:
-        misfit = gaussian_misfit(self._outputs(value)[..., None], *self._components())
+        return self._log_prob(self._outputs(value))
+
+    def _log_prob(self, value: Tensor) -> Tensor:
+        misfit = gaussian_misfit(value[..., None], *self._components())
         return (-misfit).logsumexp(-1) - (math.log(len(self.loc)) + HALF_LOG_2PI)
 
     def cdf(self, value: Data) -> Tensor:
@@ -92,7 +100,7 @@ class Predictive(Distribution):
                 below = side * (self._tail(middle, side) - tail) < 0
                 low, high = middle.where(below, low), high.where(below, middle)
             finite = high.where(high.isfinite(), loc[..., 0])
-            density = self._density(finite).clamp(min=torch.finfo(low.dtype).tiny)
+            density = self._log_prob(finite).exp().clamp(min=torch.finfo(low.dtype).tiny)
         # Zero in value, this gives the quantile its gradient, by implicit differentiation.
         excess = side * (self._tail(finite, side) - tail)
         return high - (excess - excess.detach()) / density
@@ -102,23 +110,30 @@ class Predictive(Distribution):
         p = self._like_loc(probabilities)
         return self.icdf(p.reshape(p.shape + (1,) * len(self.batch_shape)))
 
+    def score(self, y: Data, *, output: int | str | None = None) -> Score:
+        """Against the true values, of which NaN are left out.
+
+        `output`, a position or a column name, scores that output alone.
+        """
+        return Score.of(self._totals(y, output))
+
     @torch.no_grad()
-    def score(self, y: Data) -> Score:
-        """Against the true values, of which NaN are left out."""
+    def _totals(self, y: Data, output: int | str | None) -> Tensor:
+        """The number of values scored, and the sum over them of each figure of a `Score`."""
         y = self._outputs(y).expand(self.batch_shape)
         known = ~y.isnan()
+        if output is not None:
+            outputs = range(y.shape[-1])
+            names = dict(zip(self.columns or (), outputs, strict=False))
+            if output not in (*outputs, *names):
+                raise ValueError(f"output must be one of {[*outputs, *names]}, got {output!r}")
+            known &= torch.arange(len(outputs), device=y.device) == names.get(output, output)  # type: ignore[arg-type]
         inside = (self.cdf(y) - 0.5).abs() < 0.45
-        figures = self.log_prob(y), inside, (y - self.mean).double().square()
-        log_likelihood, coverage, square = (f[known].double().mean().item() for f in figures)
-        return Score(log_likelihood, coverage, math.sqrt(square))
+        figures = known, self.log_prob(y), inside, (y - self.mean).double().square()
+        return torch.stack([figure[known].double().sum() for figure in figures])
 
     def _components(self) -> tuple[Tensor, Tensor]:
         return self.loc.movedim(0, -1), self.scale.movedim(0, -1)
-
-    def _density(self, value: Tensor) -> Tensor:
-        return (
-            (-gaussian_misfit(value[..., None], *self._components()) - HALF_LOG_2PI).exp().mean(-1)
-        )
 
     def _tail(self, value: Tensor, side: Tensor | float) -> Tensor:
         """The mass below `value` where `side` is 1, and above it where it is -1."""

@@ -1,6 +1,6 @@
 """Reads the tasks out of whatever holds them: lists, arrays, data frames, datasets and loaders."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -56,8 +56,7 @@ def _with_names(axis: Axis, data: Data) -> Axis:
 
 def _each_task(name: str, tasks: Any, axes: Axes) -> Iterator[Any]:
     if hasattr(tasks, "ngroups"):  # a pandas groupby
-        keys = tasks.keys if isinstance(tasks.keys, list) else [tasks.keys]
-        keys = [key for key in keys if isinstance(key, str)]
+        keys = _key_names(tasks)
         yield from (_without_keys(group, keys, axes) for _, group in tasks)
     elif isinstance(tasks, DataLoader) and tasks.batch_sampler is not None:
         batches = (_unstack(name, batch, axes) for batch in tasks)
@@ -74,16 +73,26 @@ def _each_task(name: str, tasks: Any, axes: Axes) -> Iterator[Any]:
         raise _not_tasks(name, tasks)
 
 
-def _without_keys(group: Data, keys: list[str], axes: Axes) -> Data:
+def _key_names(groups: Any) -> list[Hashable]:
+    """Of the columns and the levels of the index that a groupby is keyed on."""
+    keys, levels = (x if isinstance(x, list) else [x] for x in (groups.keys, groups.level))
+    names = groups.obj.index.names
+    numbered = [names[level] for level in levels if isinstance(level, int)]
+    return [key for key in (*keys, *levels) if isinstance(key, str)] + numbered
+
+
+def _without_keys(group: Data, keys: list[Hashable], axes: Axes) -> Data:
     if is_frame(group):
         group = group.drop(columns=keys, errors="ignore")
-    if group.index.nlevels > 1:
-        group = group.droplevel([key for key in keys if key in group.index.names])
-    index = group.index
-    if _index_is_x(group, axes) and index.name is None and index.dtype.kind in "iu":
+    names = group.index.names
+    keyed = [names.index(key) for key in keys if key in names]
+    if len(keyed) < len(names):
+        group = group.droplevel(keyed)
+    is_row_numbers = group.index.name is None and group.index.dtype.kind in "iu"
+    if _index_is_x(group, axes) and (is_row_numbers or len(keyed) == len(names)):
         raise ValueError(
-            "the groups have no column for x, and their index is only the table's row numbers: "
-            "select x too, as in df.groupby(key)[[x, y]], or make it the index with set_index"
+            "the groups have no column for x, and their index is only their key or the table's "
+            "row numbers: select x too, as in df.groupby(key)[[x, y]], or put it in the index"
         )
     return group
 

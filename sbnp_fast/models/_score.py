@@ -17,6 +17,7 @@ def score(
     tasks: Tasks,
     context: int | None = None,
     *,
+    output: int | str | None = None,
     in_order: bool = False,
     repeats: int = 10,
     draws: int = 128,
@@ -27,6 +28,7 @@ def score(
     Args:
         tasks: in any form that `fit` takes. A callable gives 32 batches.
         context: the number of points given. By default it is random, from none to all but one.
+        output: scores one output alone, by its position or column name.
         in_order: gives each task's first points, as in forecasting, and not random ones.
         repeats: how many random contexts each task gets.
     """
@@ -35,27 +37,18 @@ def score(
         raise ValueError("in_order needs the size of the context")
     source = as_source("task", tasks, model.summary)
     rounds = count("repeats", repeats) if isinstance(source, TaskList) and not in_order else 1
-    scores, weights = [], []
+    totals = torch.zeros(4, dtype=torch.float64, device=model.summary.device)
     with seeded(seed, model.summary.device):
         for batch in source.batches():
             batch = batch.to(model.summary.device)
             for _ in range(rounds):
                 given = _choose(batch.mask, size, in_order)
                 y = batch.only(~given).y_or_nan
-                if values := int((~y.isnan()).sum()):
-                    scores.append(predict_rest(model, batch, given, draws).score(y))
-                    weights.append(values)
-    if not scores:
+                if not y.isnan().all():
+                    totals += predict_rest(model, batch, given, draws)._totals(y, output)
+    if not totals[0]:
         raise ValueError(f"no task has a point left to predict after a context of {size}")
-
-    def mean(figures: list[float]) -> float:
-        return sum(f * weight for f, weight in zip(figures, weights, strict=True)) / sum(weights)
-
-    return Score(
-        mean([each.log_likelihood for each in scores]),
-        mean([each.coverage for each in scores]),
-        mean([each.rmse**2 for each in scores]) ** 0.5,
-    )
+    return Score.of(totals)
 
 
 def predict_rest(model: Model, batch: Batch, given: Tensor, draws: int) -> Predictive:

@@ -274,7 +274,7 @@ def test_bad_models(message, monkeypatch):
         (torch.tensor([2**63], dtype=torch.uint64), {}, "'x' has integers beyond int64"),
         (None, {}, "observation 1 is None"),
         (X, {"family": "diagonal"}, "family must be one of"),
-        (X, {"lr": -1}, "lr > 0"),
+        (X, {"lr": -1}, "lr must be a positive"),
         (X, {"dtype": torch.float16}, "float32 or float64"),
     ],
 )

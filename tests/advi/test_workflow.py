@@ -173,6 +173,12 @@ def plane(m, features, y):
     m.observe(Normal(features @ m.latent("w", Normal(0.0, 3.0).expand([2])), 0.5), y)
 
 
+def test_whole_numbers_serve_where_the_fit_had_floats():
+    posterior = advi.fit(plane, torch.randn(30, 2), torch.randn(30), seed=0)
+    got, want = (posterior.predict(3, x, seed=0)["y"] for x in ([[1, 2]], [[1.0, 2.0]]))
+    assert torch.equal(got, want)
+
+
 def test_later_tables_are_read_by_the_column_names_of_the_fit():
     table = pd.DataFrame({"x": X.numpy(), "one": 1.0, "note": "text"})
     posterior = pickle.loads(pickle.dumps(advi.fit(plane, table[["x", "one"]], Y, seed=0)))

@@ -53,6 +53,8 @@ class NeverRaises(Dataset):
         LONG.groupby("task"),
         LONG.assign(note="a").groupby("task")[["x", "y"]],
         LONG.set_index("x").groupby("task")["y"],
+        LONG.set_index(["task", "x"]).groupby(level=0)["y"],
+        LONG.set_index("task").groupby(level="task"),
         [group[["x", "y"]] for _, group in LONG.groupby("task")],
     ],
     ids=lambda tasks: type(tasks).__name__,
@@ -246,8 +248,27 @@ def test_a_model_fitted_on_an_index_goes_on_reading_it(tmp_path):
     assert "x=the index, y=['y']" in repr(model)
 
 
+def test_the_levels_of_an_index_are_inputs(same_weights):
+    table, models = LONG.assign(z=LONG.x**2), (SBNP(2, sticks=3), SBNP(2, sticks=3))
+    fit(models[0], table.set_index(["task", "x", "z"]).groupby("task"), 2)
+    fit(models[1], table.groupby("task")[["x", "z", "y"]], 2)
+    assert same_weights(*(model.networks for model in models))
+
+
+def test_each_output_can_be_scored_alone():
+    groups = LONG.assign(big=1000 * LONG.y).groupby("task")[["x", "y", "big"]]
+    model = SBNP(1, 2, sticks=3)
+    fit(model, groups, 2)
+    both, first, second = (score(model, groups, 2, output=each) for each in (None, 0, "big"))
+    assert second.rmse > 100 * first.rmse
+    assert both.log_likelihood == pytest.approx((first.log_likelihood + second.log_likelihood) / 2)
+    with pytest.raises(ValueError, match=r"output must be one of \[0, 1, 'y', 'big'\]"):
+        score(model, groups, 2, output=2)
+
+
 def test_columns_that_cannot_be_meant_are_refused():
-    for groups in LONG.groupby("task")[["y"]], LONG.groupby("task")["y"]:
+    keyed = LONG.set_index("task").groupby("task")
+    for groups in LONG.groupby("task")[["y"]], LONG.groupby("task")["y"], keyed["y"]:
         with pytest.raises(ValueError, match="row numbers"):
             fit(small(), groups, 2)
     dated = LONG.assign(x=pd.to_datetime(LONG.x, unit="D"))
