@@ -380,7 +380,7 @@ def test_decoder_is_trained_without_any_global_latent():
     def model(m, x):
         m.observe(Normal(m.module(decoder)(m.latent("z", Normal(0, 1), encoder=encoder)), 1.0), x)
 
-    posterior = advi.fit(model, x, steps=1000, tol=0, module_lr=0.05, seed=0)
+    posterior = advi.fit(model, x, seed=0)
     assert decoder.bias.item() == pytest.approx(x.mean().item(), abs=0.1)
     assert decoder.weight.item() ** 2 + 1 == pytest.approx(x.var().item(), rel=0.1)
     with pytest.raises(ValueError, match="pass the rows"):

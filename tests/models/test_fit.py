@@ -157,8 +157,9 @@ def test_fit_under_inference_mode(source):
             fit(small(), source, 3)
 
 
-def test_early_stopping_keeps_the_best_weights(tasks, same_weights):
-    (x, y), model, snapshots = tasks[-1], SBNP.paper(), {}
+def test_early_stopping_keeps_the_best_weights(same_weights):
+    x = y = torch.linspace(-1, 1, 20)  # the better it learns this line, the worse its mirror image
+    model, snapshots = SBNP.paper(), {}
     history = fit(
         model,
         [(x, y)],
