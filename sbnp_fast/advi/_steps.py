@@ -22,6 +22,7 @@ MAX_GROWTH = 4.0  # of a scale, in one of Newton's steps
 ADAM_GROWTH = 1.2
 MAX_OVERFLOWS = 20  # more mean that the posterior reaches where the model is undefined
 STEEP = 3.0  # a whitened slope at which negative curvature means a distant peak, not a saddle
+FEWEST_PAIRS = 16  # of independent draws in a step
 LEADS = 8  # new directions in which a step looks for correlations
 
 
@@ -101,7 +102,7 @@ class Newton(Stepper):
             curvatures, directions = _principal(-(points.T * weights) @ whitened, rate)
             typical = curvatures
         else:
-            typical = _diagonal(points, whitened, rate)
+            typical = _diagonal(points, weights, whitened, rate)
             q = q.stretched_diagonal(_stretch(_upright(typical, weights @ whitened), rate))
             curvatures, directions = self._probe(q, gradient, rate)
         slopes = directions @ q.whiten_gradient(gradient)
@@ -211,14 +212,14 @@ class Adam(Stepper):
 def _cubature(q: Gaussian, pairs: int) -> tuple[Tensor, Tensor]:
     """Whitened points (some, their negatives, and the origin), and weights for a mean over q."""
     size = len(q.loc)
-    if isinstance(q, Full):
+    if isinstance(q, Full) or size <= FEWEST_PAIRS:
         # Genz and Monahan's (1999) rule, which is unbiased, and exact for a Gaussian posterior.
         frames = math.ceil(pairs / size)
         axes = orthonormal(q.loc.new_empty(frames, size, size).normal_()).flatten(0, 1)
         radii = Chi2(q.loc.new_tensor(size + 2)).sample((len(axes),)).sqrt()
         half, weights = axes * radii[:, None], 0.5 / frames / radii.square()
     else:
-        half = q.loc.new_empty(max(16, pairs), size).normal_()
+        half = q.loc.new_empty(max(FEWEST_PAIRS, pairs), size).normal_()
         weights = half.new_full((len(half),), 0.5 / len(half))
     points = torch.cat([half, -half, torch.zeros_like(half[:1])])
     return points, torch.cat([weights, weights, 1 - 2 * weights.sum(0, keepdim=True)])
@@ -230,10 +231,11 @@ def _principal(matrix: Tensor, rate: float) -> tuple[Tensor, Tensor]:
     return _cautious(values, ((matrix - matrix.T) @ vectors).norm(dim=0) / 2, rate), vectors.T
 
 
-def _diagonal(points: Tensor, gradients: Tensor, rate: float) -> Tensor:
+def _diagonal(points: Tensor, weights: Tensor, gradients: Tensor, rate: float) -> Tensor:
     """The diagonal of T, by regressing each coordinate's gradient on its own noise."""
     ahead, behind = gradients[:-1].chunk(2)
-    noise, change = points[: len(ahead)], (behind - ahead) / 2
+    roots = weights[: len(ahead), None].sqrt()
+    noise, change = roots * points[: len(ahead)], roots * (behind - ahead) / 2
     squares = noise.square().sum(0)
     slope = (change * noise).sum(0) / squares
     return _cautious(slope, ((change - slope * noise) * noise).norm(dim=0) / squares, rate)
