@@ -364,7 +364,7 @@ def test_encoder_learns_the_exact_posterior_of_each_row(batch_size, device):
         z = m.latent("z", Normal(m.latent("mu", Normal(0.0, 10.0)), 1.0), encoder=encoder)
         m.observe(Normal(z, 1.0), x)
 
-    options = {"steps": 1000, "tol": 0, "module_lr": 0.03, "seed": 0, "device": device}
+    options = {"steps": 2000, "tol": 0, "module_lr": 0.03, "seed": 0, "device": device}
     posterior = advi.fit(model, x, batch_size=batch_size, **options)
     new = torch.tensor([[0.0], [2.0], [5.0]])
     draws = posterior.sample(1000, new)

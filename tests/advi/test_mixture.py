@@ -98,7 +98,9 @@ def test_one_wild_cell_does_not_merge_clusters(wild):
         tight = advi.GaussianMixture(2, random_state=0).fit(x)
     for mixture in roomy, tight:
         np.testing.assert_allclose(mixture.weights_[:2], [0.6, 0.4], atol=0.01)
-        np.testing.assert_allclose(mixture.scales_[:2], 1, atol=0.1)
+        np.testing.assert_allclose(
+            mixture.scales_[:2, 0], [TWO[:300].std(), TWO[300:].std()], atol=0.1
+        )
     assert roomy.means_[2, 0] == pytest.approx(wild, rel=0.01)
 
 

@@ -23,7 +23,7 @@ def test_agrees_with_torch_where_torch_is_right(dtype):
 @pytest.mark.parametrize(("a", "b"), [(1e-4, 1.0), (1e-3, 2e-3), (2.0, 0.01)])
 def test_logs_and_their_gradients_far_beyond_float64s_range(a, b, device):
     a, b = parameters = [torch.tensor(x, device=device, requires_grad=True) for x in (a, b)]
-    v, logs = Beta(a, b).rsample_with_logs((40_000,))
+    v, logs = Beta(a, b).rsample_with_logs((500_000,))
     assert ((v > 0) & (v < 1)).all()
     got = sum(log.mean() for log in logs)
     want = a.digamma() + b.digamma() - 2 * (a + b).digamma()
