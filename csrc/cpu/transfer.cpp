@@ -169,7 +169,7 @@ void scatter(const Layout& layout, Buffer<T> from, const Tile& tile, const Opera
 
 template <class T>
 T* make_noise(uint64_t key, int64_t first, int count, T* buffer) {
-  using W = CpuPack<uint32_t, 2>;
+  using W = CpuPack<uint32_t, std::min(4, 4 * kNoiseCounters / kRegisterBytes)>;
   const int skipped = int(first % kNoiseRun);
   for (int done = 0; done < skipped + count; done += kNoiseRun) {
     uint32_t bits[kNoiseStreams<T>][kNoiseRun];

@@ -30,10 +30,11 @@ class Sampler {
 
   // To log a, log b and u.
   SBNP_INLINE DrawInputs<V> pull_back_to_logs(LogFraction<V> cotangent, bool wants_u) const {
-    const V by_log_b = dot(cotangent, slopes_.by_log_b);
+    const V by_log_a = dot(cotangent, slopes_.by_log_a),
+            by_log_b = dot(cotangent, slopes_.by_log_b);
     V by_u = 0;
     if (wants_u) by_u = -by_log_b / log(at_.u) / at_.u;
-    return {dot(cotangent, slopes_.by_log_a), by_log_b, by_u};
+    return {by_log_a, by_log_b, by_u};
   }
 
   // From there to the parameters as they were given.

@@ -79,10 +79,10 @@ SBNP_INLINE SeriesAndLog<V> series_and_log(V a, V b, int terms) {
   }
 }
 
-// Out of line, so that every kernel shares one copy.
+// From the series, and the rest of the KL's terms.
 template <bool Slopes, class V>
-SBNP_OUTLINE auto divergence(V a, V b, V alpha, V beta, V log_beta, int terms) {
-  const auto [series, log_ab] = series_and_log(a, b, terms);
+SBNP_INLINE auto assemble(V a, V b, V alpha, V beta, V log_beta, const SeriesAndLog<V>& found) {
+  const auto& [series, log_ab] = found;
   const Shifted<V> shifted(b);
   const V harmonic = shifted.harmonic(), ratio = quotient(alpha, a), excess = reciprocal(b) - 1;
   const V value = (ratio - 1) * harmonic + (log_ab + log_beta) + excess + (beta - 1) * series.value;
@@ -94,6 +94,13 @@ SBNP_OUTLINE auto divergence(V a, V b, V alpha, V beta, V log_beta, int terms) {
   } else {
     return value;
   }
+}
+
+// Out of line, so that every kernel shares one copy.
+template <bool Slopes, class V>
+SBNP_OUTLINE auto divergence(V a, V b, V alpha, V beta, V log_beta, int terms) {
+  const auto assembled = [](const auto&... x) SBNP_INLINE_LAMBDA { return assemble<Slopes>(x...); };
+  return by_short_slices(assembled, a, b, alpha, beta, log_beta, series_and_log(a, b, terms));
 }
 
 }  // namespace sbnp
