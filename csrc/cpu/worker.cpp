@@ -22,8 +22,10 @@ char* thread_memory(size_t bytes) {
 template <class T>
 CpuWorker<T>::CpuWorker(const Task& task, const Tiling& tiling, int64_t limit, int spare_bytes)
     : task_(task), across_(tiling.across), lanes_(tiling.lanes), limit_(limit) {
-  // With room for noise to start early and end late. The odd size keeps buffers from aliasing.
-  const int size = tiling.most_packs * lanes_ + 2 * kNoiseRun + 64 / sizeof(T);
+  // Whole lines, so that all are aligned, with room for noise to start early and end late. The
+  // extra line keeps buffers from aliasing.
+  constexpr int kLine = 64 / sizeof(T);
+  const int size = int(ceil_div(tiling.most_packs * lanes_ + 2 * kNoiseRun, kLine) + 1) * kLine;
   const int buffers = task.reads + task.writes + 2;
   T* next = reinterpret_cast<T*>(
       thread_memory(buffers * size * sizeof(T) + tiling.most_packs * spare_bytes));

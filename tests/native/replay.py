@@ -101,8 +101,8 @@ def cpu_tiles():
     for case in CASES:
         for shape in (3, 1025), (2100, 3), (67, 130), (5000, 15):
             replay_shape(case, shape)
-    for columns in 2, 3, 4, 7:
-        replay_shape(NAMED["cumprod-dim0"], (1100, columns))
+    for shape in (1100, 2), (1101, 3), (1100, 4), (1101, 7), (65, 5), (365, 4):
+        replay_shape(NAMED["cumprod-dim0"], shape)
 
 
 def noise():

@@ -81,6 +81,15 @@ def test_long_and_wide_scans_across_rows(shape, device):
         torch.testing.assert_close(*gradients, rtol=error, atol=error)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
+def test_cumprod_is_torchs_in_shapes_drawn_at_random(dtype, device):
+    """The CPU has several ways through it, which the lengths of three axes choose between."""
+    for sizes in (2 ** (torch.rand(150, 3) * torch.tensor([2.5, 10.5, 5.5]))).int().tolist():
+        x = (1 + torch.randn(sizes, device=device) / 100).to(dtype).requires_grad_()
+        got, want = sf.cumprod(x, 1), x.double().cumprod(1)
+        assert_agree(*[[y, *torch.autograd.grad(y, x, torch.ones_like(y))] for y in (got, want)])
+
+
 @pytest.mark.parametrize("step", [2, 3, 4, 5])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
 def test_interleaved_parameters(step, dtype, device):
