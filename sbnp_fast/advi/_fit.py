@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from .. import _options
 from .._random import seeded
 from ._batching import replay
-from ._data import Data, Minibatches, check_finite, needs_float64
+from ._data import Data, Minibatches, blaming_missing_values, needs_float64
 from ._density import OUT_OF_RANGE, LogJoint
 from ._gaussians import START_SCALE, Full, Gaussian, LowRank
 from ._importance import FIRST_DRAWS, Importance
@@ -91,7 +91,7 @@ def fit(
     count = 1 if batch_size is None else math.ceil(given.count_rows() / batch_size)
 
     with seeded(seed, device), torch.enable_grad():
-        try:
+        with blaming_missing_values(given, *OUT_OF_RANGE):
             program, given, example = _first_run(model, given, count, dtype, device)
             log_joint = LogJoint(program, example, count)
             q = _starting_gaussian(program, family, rank)
@@ -105,10 +105,6 @@ def fit(
                     run = optimise(Adam(log_joint, given, lr, module_lr), q, steps, tol, bar)
                 else:
                     run = _by_newton(log_joint, given, q, steps, tol, bar)
-        except OUT_OF_RANGE as error:
-            for name, tensor in given.tensors.items():  # which are fine if the model masks them
-                check_finite(f"{error}\nPerhaps because the data argument {name!r}", tensor)
-            raise
         q, verdict = run.gaussian, None
         # With networks, a fit may take fewer passes over the data than the check would.
         if check and (not networks or len(run.elbo) >= FIRST_DRAWS * count):

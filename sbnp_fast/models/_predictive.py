@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
@@ -113,24 +114,35 @@ class Predictive(Distribution):
     def score(self, y: Data, *, output: int | str | None = None) -> Score:
         """Against the true values, of which NaN are left out.
 
-        `output`, a position or a column name, scores that output alone.
+        `output`, a position or a column name, scores that output alone. y may then hold just it.
         """
         return Score.of(self._totals(y, output))
 
     @torch.no_grad()
     def _totals(self, y: Data, output: int | str | None) -> Tensor:
         """The number of values scored, and the sum over them of each figure of a `Score`."""
-        y = self._outputs(y).expand(self.batch_shape)
+        y = self._true_values(y, output)
         known = ~y.isnan()
-        if output is not None:
-            outputs = range(y.shape[-1])
-            names = dict(zip(self.columns or (), outputs, strict=False))
-            if output not in (*outputs, *names):
-                raise ValueError(f"output must be one of {[*outputs, *names]}, got {output!r}")
-            known &= torch.arange(len(outputs), device=y.device) == names.get(output, output)  # type: ignore[arg-type]
         inside = (self.cdf(y) - 0.5).abs() < 0.45
         figures = known, self.log_prob(y), inside, (y - self.mean).double().square()
         return torch.stack([figure[known].double().sum() for figure in figures])
+
+    def _true_values(self, y: Data, output: int | str | None) -> Tensor:
+        """Of the batch shape, with NaN for the outputs that are not scored."""
+        shape, points = self.batch_shape, self.batch_shape[:-1]
+        if output is not None and np.shape(y) in (points, (*points, 1)):
+            y = self._like_loc(y).reshape(*points, 1).expand(shape)
+        y = self._outputs(y)
+        if y.shape not in (shape, shape[-2:], (1, *shape[-2:])):  # tasks may share their values
+            raise ValueError(f"y must have the predictions' shape {[*shape]}, got {[*y.shape]}")
+        if output is None:
+            return y.expand(shape)
+        places = range(shape[-1])
+        known = dict(zip([*places, *(self.columns or ())], [*places, *places], strict=False))
+        if output not in known:
+            raise ValueError(f"output must be one of {list(known)}, got {output!r}")
+        chosen = torch.arange(len(places), device=y.device) == known[output]
+        return y.expand(shape).where(chosen, torch.nan)
 
     def _components(self) -> tuple[Tensor, Tensor]:
         return self.loc.movedim(0, -1), self.scale.movedim(0, -1)

@@ -88,13 +88,35 @@ def _without_keys(group: Data, keys: list[Hashable], axes: Axes) -> Data:
     keyed = [names.index(key) for key in keys if key in names]
     if len(keyed) < len(names):
         group = group.droplevel(keyed)
-    is_row_numbers = group.index.name is None and group.index.dtype.kind in "iu"
-    if _index_is_x(group, axes) and (is_row_numbers or len(keyed) == len(names)):
-        raise ValueError(
-            "the groups have no column for x, and their index is only their key or the table's "
-            "row numbers: select x too, as in df.groupby(key)[[x, y]], or put it in the index"
-        )
+    if _index_is_x(group, axes) and (_is_row_numbers(group.index) or len(keyed) == len(names)):
+        raise _index_is_not_x(axes)
     return group
+
+
+def _is_row_numbers(index: Data) -> bool:
+    return index.name is None and index.dtype.kind in "iu"
+
+
+def _index_is_not_x(axes: Axes) -> ValueError:
+    cause, remedy = "there is no column for x", "select x too, as in df.groupby(key)[[x, y]], or "
+    if axes[0].is_index:
+        cause, remedy = "the model was fitted with x in the index", ""
+    return ValueError(
+        f"{cause}, and the index is only the key or the table's row numbers: "
+        f"{remedy}make x the index with set_index(x)"
+    )
+
+
+def _index_as_x(label: str, index: Data, axes: Axes) -> Data:
+    """A table's own count from 0 may be x. Its place in a larger table may not."""
+    if _is_row_numbers(index) and not np.array_equal(index, np.arange(len(index))):
+        raise _index_is_not_x(axes)
+    if index.nlevels != axes[0].dim:
+        raise ValueError(
+            f"{label} holds only y, so its index is x, but that has the levels {list(index.names)} "
+            f"and the model takes {axes[0].dim}: drop the others with droplevel"
+        )
+    return index
 
 
 def _index_is_x(table: Data, axes: Axes) -> bool:
@@ -145,13 +167,17 @@ def _unstack(name: str, batch: Any, axes: Axes) -> Iterator[tuple[Data, Data]]:
 
 def _as_pair(label: str, task: Any, axes: Axes) -> tuple[Data, Data]:
     if isinstance(task, tuple | list) and len(task) == 2:
+        if np.isscalar(task[0]) and is_frame(task[1]):
+            raise TypeError(f"{label} is a key and a table: give the groupby itself, not its list")
         return task[0], task[1]
     if not hasattr(task, "iloc"):
         raise TypeError(f"{label} must be an (x, y) pair, got {describe(task)}; {ONE_DATA_SET}")
     x_axis, y_axis = axes
     if _index_is_x(task, axes):
-        return task.index, task
+        return _index_as_x(label, task.index, axes), task
     if x_axis.columns and y_axis.columns:
+        if in_index := [n for n in x_axis.columns if n in task.index.names and n not in task]:
+            task = task.reset_index(in_index)
         task = by_name(label, task, x_axis.columns + y_axis.columns)
     if task.shape[1] != x_axis.dim + y_axis.dim:
         raise ValueError(

@@ -173,10 +173,13 @@ def plane(m, features, y):
     m.observe(Normal(features @ m.latent("w", Normal(0.0, 3.0).expand([2])), 0.5), y)
 
 
-def test_whole_numbers_serve_where_the_fit_had_floats():
+def test_new_rows_may_be_whole_numbers_and_their_nan_is_named(monkeypatch):
+    monkeypatch.setattr(Normal, "_validate_args", True)  # torch.compile turns it off
     posterior = advi.fit(plane, torch.randn(30, 2), torch.randn(30), seed=0)
     got, want = (posterior.predict(3, x, seed=0)["y"] for x in ([[1, 2]], [[1.0, 2.0]]))
     assert torch.equal(got, want)
+    with pytest.raises(ValueError, match="argument 'features' has 1 NaN"):
+        posterior.predict(3, [[1, math.nan]])
 
 
 def test_later_tables_are_read_by_the_column_names_of_the_fit():

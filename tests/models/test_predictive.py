@@ -68,3 +68,13 @@ def test_outputs_pair_with_their_tasks_when_each_has_one_target(parameters):
     predictive, y = Predictive(*(p[:, :, :1] for p in parameters)), torch.randn(2, 1).double()
     assert_close(predictive.log_prob(y), predictive.log_prob(y[..., None]))
     assert_close(predictive.cdf(y), predictive.cdf(y[..., None]))
+
+
+def test_a_score_never_spreads_values_over_points_or_outputs():
+    y = torch.tensor([[1.0, 500], [3, 700]])
+    predictive = Predictive(y[None] + torch.tensor([1, 10]), torch.ones(()), ["small", "large"])
+    for given in y, y[:, 1], y[:, 1:]:
+        assert predictive.score(given, output="large").rmse == 10
+    for given in y[:, 0], y[:, :1], y[:1]:
+        with pytest.raises(ValueError, match=r"shape \[2, 2\]"):
+            predictive.score(given)

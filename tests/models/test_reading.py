@@ -246,6 +246,8 @@ def test_a_model_fitted_on_an_index_goes_on_reading_it(tmp_path):
     assert score(model, table.groupby("task"), 2) == want
     assert score(model, LONG.set_index(["task", "x"]).groupby("task"), 2) == want
     assert "x=the index, y=['y']" in repr(model)
+    with pytest.raises(ValueError, match="fitted with x in the index"):
+        score(model, LONG.groupby("task"), 2)
 
 
 def test_the_levels_of_an_index_are_inputs(same_weights):
@@ -268,13 +270,19 @@ def test_each_output_can_be_scored_alone():
 
 def test_columns_that_cannot_be_meant_are_refused():
     keyed = LONG.set_index("task").groupby("task")
-    for groups in LONG.groupby("task")[["y"]], LONG.groupby("task")["y"], keyed["y"]:
+    listed = [group[["y"]] for _, group in LONG.groupby("task")]
+    for groups in LONG.groupby("task")[["y"]], LONG.groupby("task")["y"], keyed["y"], listed:
         with pytest.raises(ValueError, match="row numbers"):
             fit(small(), groups, 2)
+    with pytest.raises(ValueError, match=r"levels \['task', 'x'\]"):
+        fit(small(), [group for _, group in LONG.set_index(["task", "x"]).groupby("task")], 2)
+    with pytest.raises(TypeError, match="the groupby itself"):
+        fit(small(), list(LONG.groupby("task")), 2)
     dated = LONG.assign(x=pd.to_datetime(LONG.x, unit="D"))
     with pytest.raises(ValueError, match=r"dates \['x'\] among y"):
         fit(small(), dated.groupby("task")[["y", "x"]], 2)
     model = small()
     fit(model, LONG.groupby("task"), 2)
+    assert score(model, LONG.set_index("x").groupby("task"), 2) == score(model, TASKS, 2)
     with pytest.raises(ValueError, match=r"must have the columns \['x', 'y'\]"):
         score(model, LONG.groupby("task")[["y"]])
