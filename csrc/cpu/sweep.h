@@ -111,6 +111,7 @@ class Sweep {
     for (int i = 0; i < view.tile.packs; ++i) {
       const int pack = D == kForward ? i : view.tile.packs - 1 - i;
       row.at = view.template place<V, Across>(pack);
+      if constexpr (Across && D == Kernel::kDirection) view.template prefetch<V>(pack);
       step(view, pack, view.template read<V, Reads>(pack), row);
     }
   }

@@ -69,6 +69,18 @@ bool CpuWorker<T>::transposed(const Operand& operand, const Tile& tile, T* buffe
   return true;
 }
 
+// Only where the next band is nearly one run of memory.
+template <class T>
+void CpuWorker<T>::note_upcoming(const Operand& operand, const Tile& tile) {
+  const Layout& layout = task_.layout;
+  if (across_ && operand.data && operand.storage == kStorageOf<T> && operand.step == 1 &&
+      operand.row_stride >= tile.steps && operand.row_stride <= tile.steps + 1 &&
+      tile.row + 2 * lanes_ <= std::min(layout.group_rows, layout.leading_rows)) {
+    view_.upcoming[view_.upcoming_count++] =
+        static_cast<const T*>(operand.data) + (tile.row + lanes_) * operand.row_stride;
+  }
+}
+
 template <class T>
 auto CpuWorker<T>::in_place(const Operand& operand, const Tile& tile) const -> Packs<T> {
   const Layout& layout = task_.layout;
@@ -133,8 +145,10 @@ const TileView<T>& CpuWorker<T>::begin(const Tile& tile, int reads) {
   const bool repeats = layout.group_rows == layout.rows && tile.k == view_.tile.k &&
                        tile.rows == view_.tile.rows && tile.leading == view_.tile.leading;
   view_.tile = tile;
+  view_.upcoming_count = 0;
   for (int i = 0; i < task_.reads; ++i) {
     const Operand& input = task_.inputs[i];
+    note_upcoming(input, tile);
     if (input.is_noise) {
       view_.sources[i] = noise(tile, inputs_[i]);
     } else if (i >= reads || !input.data || (input.leading_only && !tile.leading)) {
@@ -152,6 +166,7 @@ const TileView<T>& CpuWorker<T>::begin(const Tile& tile, int reads) {
   fetched_ = reads;
   for (int i = 0; i < task_.writes; ++i) {
     const Operand& output = task_.outputs[i];
+    note_upcoming(output, tile);
     if (!output.data || (output.leading_only && !tile.leading)) {
       view_.targets[i] = {};
     } else if (view_.targets[i] = in_place(output, tile); !view_.targets[i].data) {

@@ -24,6 +24,20 @@ struct TileView {
   const T* positions;  // of each element in its row of the tile
   Packs<const T> sources[kMaxInputs];
   Packs<T> targets[kMaxOutputs];
+  const T* upcoming[kMaxInputs + kMaxOutputs];  // the next band, of each transposed operand
+  int upcoming_count;
+
+  // Transposing reads in bursts that no arithmetic overlaps, in an order that defeats the
+  // processor's own prefetcher.
+  template <class V>
+  SBNP_INLINE void prefetch(int pack) const {
+    for (int i = 0; i < upcoming_count; ++i) {
+      SBNP_UNROLL
+      for (int j = 0; j < V::kSize; j += 64 / sizeof(T)) {
+        __builtin_prefetch(upcoming[i] + pack * V::kSize + j, 0, 2);
+      }
+    }
+  }
 
   template <class V, class Reads>
   SBNP_INLINE Reads read(int pack) const {
@@ -72,6 +86,7 @@ class CpuWorker {
   void fill(T* packs, int count, T value) const;
   template <bool Gathers>
   bool transposed(const Operand& operand, const Tile& tile, T* buffer) const;
+  void note_upcoming(const Operand& operand, const Tile& tile);
   Packs<T> in_place(const Operand& operand, const Tile& tile) const;
   Packs<const T> noise(const Tile& tile, T* buffer) const;
   Packs<const T> gathered(const Operand& input, const Tile& tile, T* buffer) const;
