@@ -1,6 +1,6 @@
 """Reads the tasks out of whatever holds them: lists, arrays, data frames, datasets and loaders."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -56,8 +56,8 @@ def _with_names(axis: Axis, data: Data) -> Axis:
 
 def _each_task(name: str, tasks: Any, axes: Axes) -> Iterator[Any]:
     if hasattr(tasks, "ngroups"):  # a pandas groupby
-        keys = _key_names(tasks)
-        yield from (_without_keys(group, keys, axes) for _, group in tasks)
+        columns, levels = _keys(tasks)
+        yield from (_without_keys(group, columns, levels, axes) for _, group in tasks)
     elif isinstance(tasks, DataLoader) and tasks.batch_sampler is not None:
         batches = (_unstack(name, batch, axes) for batch in tasks)
         yield from _bounded(name, (task for batch in batches for task in batch), tasks.dataset)
@@ -73,22 +73,21 @@ def _each_task(name: str, tasks: Any, axes: Axes) -> Iterator[Any]:
         raise _not_tasks(name, tasks)
 
 
-def _key_names(groups: Any) -> list[Hashable]:
-    """Of the columns and the levels of the index that a groupby is keyed on."""
+def _keys(groups: Any) -> tuple[list[str], list[int]]:
+    """The names that a groupby is keyed on, and the places of its keys in the index."""
     keys, levels = (x if isinstance(x, list) else [x] for x in (groups.keys, groups.level))
-    names = groups.obj.index.names
-    numbered = [names[level] for level in levels if isinstance(level, int)]
-    return [key for key in (*keys, *levels) if isinstance(key, str)] + numbered
+    names, index = [key for key in (*keys, *levels) if isinstance(key, str)], groups.obj.index
+    named = [index.names.index(name) for name in names if name in index.names]
+    return names, named + [level for level in levels if isinstance(level, int)]
 
 
-def _without_keys(group: Data, keys: list[Hashable], axes: Axes) -> Data:
+def _without_keys(group: Data, columns: list[str], levels: list[int], axes: Axes) -> Data:
     if is_frame(group):
-        group = group.drop(columns=keys, errors="ignore")
-    names = group.index.names
-    keyed = [names.index(key) for key in keys if key in names]
-    if len(keyed) < len(names):
-        group = group.droplevel(keyed)
-    if _index_is_x(group, axes) and (_is_row_numbers(group.index) or len(keyed) == len(names)):
+        group = group.drop(columns=columns, errors="ignore")
+    only_keys = len(levels) == group.index.nlevels
+    if not only_keys:
+        group = group.droplevel(levels)
+    if _index_is_x(group, axes) and (only_keys or _is_row_numbers(group.index)):
         raise _index_is_not_x(axes)
     return group
 

@@ -54,6 +54,7 @@ class NeverRaises(Dataset):
         LONG.assign(note="a").groupby("task")[["x", "y"]],
         LONG.set_index("x").groupby("task")["y"],
         LONG.set_index(["task", "x"]).groupby(level=0)["y"],
+        LONG.set_index(["x", "task"]).rename_axis([None, None]).groupby(level=1)["y"],
         LONG.set_index("task").groupby(level="task"),
         [group[["x", "y"]] for _, group in LONG.groupby("task")],
     ],
