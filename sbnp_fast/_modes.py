@@ -13,7 +13,7 @@ def is_traced() -> bool:
 
 def is_eager() -> bool:
     """Whether Python may branch on a tensor's values."""
-    return not (is_compiling() or is_jit_tracing() or under_torch_func())
+    return not (is_traced() or under_torch_func())
 
 
 def can_read(x: torch.Tensor) -> bool:

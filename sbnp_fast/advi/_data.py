@@ -1,8 +1,7 @@
 """A model's data arguments, whole or in minibatches."""
 
 import inspect
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -125,17 +124,6 @@ def check_finite(name: str, tensor: Tensor) -> None:
     values = tensor.values() if tensor.is_sparse else tensor
     if count := int((~values.isfinite()).sum()):
         raise ValueError(f"{name} has {count} NaN or infinite values")
-
-
-@contextmanager
-def blaming_missing_values(data: Data, *errors: type[Exception]) -> Iterator[None]:
-    """NaN is fine where the model masks it, so it is looked for only once a run has failed."""
-    try:
-        yield
-    except errors as error:
-        for name, tensor in data.tensors.items():
-            check_finite(f"{error}\nPerhaps because the data argument {name!r}", tensor)
-        raise
 
 
 def needs_float64(tensor: Tensor) -> bool:

@@ -2,17 +2,29 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from .._random import seeded
 from ._batching import Footprint, for_each
-from ._data import Data
+from ._data import Data, check_finite
 from ._program import Program
 
 # What a draw from the far tail can raise, through torch's argument checks or a factorisation.
 OUT_OF_RANGE = ValueError, FloatingPointError, torch.linalg.LinAlgError
+
+
+@contextmanager
+def blaming_missing_values(data: Data) -> Iterator[None]:
+    """NaN is fine where the model masks it, so it is looked for only once a run has failed."""
+    try:
+        yield
+    except OUT_OF_RANGE as error:
+        for name, tensor in data.tensors.items():
+            check_finite(f"{error}\nPerhaps because the data argument {name!r}", tensor)
+        raise
 
 
 class LogJoint:

@@ -13,8 +13,8 @@ from tqdm.auto import tqdm
 from .. import _options
 from .._random import seeded
 from ._batching import replay
-from ._data import Data, Minibatches, blaming_missing_values, needs_float64
-from ._density import OUT_OF_RANGE, LogJoint
+from ._data import Data, Minibatches, needs_float64
+from ._density import OUT_OF_RANGE, LogJoint, blaming_missing_values
 from ._gaussians import START_SCALE, Full, Gaussian, LowRank
 from ._importance import FIRST_DRAWS, Importance
 from ._posterior import Posterior
@@ -91,7 +91,7 @@ def fit(
     count = 1 if batch_size is None else math.ceil(given.count_rows() / batch_size)
 
     with seeded(seed, device), torch.enable_grad():
-        with blaming_missing_values(given, *OUT_OF_RANGE):
+        with blaming_missing_values(given):
             program, given, example = _first_run(model, given, count, dtype, device)
             log_joint = LogJoint(program, example, count)
             q = _starting_gaussian(program, family, rank)

@@ -11,8 +11,8 @@ from .. import _options
 from .._random import seeded
 from . import _summary
 from ._batching import replay
-from ._data import Data, Minibatches, blaming_missing_values
-from ._density import OUT_OF_RANGE, LogJoint
+from ._data import Data, Minibatches
+from ._density import LogJoint, blaming_missing_values
 from ._gaussians import Full, Gaussian, LowRank, draws_in_a_block
 from ._importance import Importance, Verdict
 from ._program import Program
@@ -201,7 +201,7 @@ class Posterior:
         simulate: bool = False,
     ) -> dict[str, Tensor]:
         program = self._program
-        with blaming_missing_values(batch, *OUT_OF_RANGE):
+        with blaming_missing_values(batch):
             return replay(program, lambda z: read(program.run(z, batch, simulate)), vectors)
 
 
